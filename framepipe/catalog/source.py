@@ -1,0 +1,56 @@
+"""The frames that a stream can deliver."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from framepipe.catalog.video_index import VideoIndex
+
+
+class Media(IntEnum):
+    """What a file is, going by its name. This decides which decoders are asked."""
+
+    PNG = 0
+    JPEG = 1
+    PICTURE = 2
+    """Any other still that OpenCV reads."""
+    ARRAY = 3
+    """One frame of numbers: EXR, PFM, `.npy`, `.npz`, `.dpt`, `.flo`."""
+    STACK = 4
+    """A whole clip in one `.npy` or `.npz`."""
+    VIDEO = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Files whose frames are numbered straight through, over all sequences.
+
+    Streams that read the same frames (two regions of one video) share one `Source` object.
+    """
+
+    paths: Sequence[str]
+    media: NDArray[np.uint8]
+    """Each file's `Media`."""
+    first: NDArray[np.int64]
+    """File `i` holds frames `first[i]` up to `first[i + 1]`."""
+    videos: Mapping[int, "VideoIndex"] = field(default_factory=dict)
+    """The index of each file that is a video."""
+
+    def locate(self, frames: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Each frame's file, and its number in that file."""
+        files = np.searchsorted(self.first, frames, side="right") - 1
+        return files, frames - self.first[files]
+
+    def names(self, frames: NDArray[np.int64]) -> list[str]:
+        """Each frame as `Batch.file` gives it."""
+        files, numbers = self.locate(frames)
+        in_clip = self.media[files] >= int(Media.STACK)
+        return [
+            f"{self.paths[file]}#{number}" if numbered else self.paths[file]
+            for file, number, numbered in zip(files.tolist(), numbers.tolist(), in_clip.tolist(), strict=True)
+        ]

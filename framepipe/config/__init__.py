@@ -1,0 +1,1 @@
+"""YAML, keywords and flags into one frozen, validated `Config`. Imports no torch."""

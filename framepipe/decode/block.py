@@ -1,0 +1,52 @@
+"""Decoded frames, holding the values that the file stores."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from torch import Tensor
+
+MAX_PIXELS = 1 << 28
+"""Per frame: twice a 16K picture. A header that claims more is refused before anything is allocated."""
+MAX_FRAME_BYTES = 1 << 30
+"""Per frame, once decompressed."""
+
+
+@dataclass(frozen=True)
+class Yuv:
+    """How a video's samples map to colours."""
+
+    matrix: Literal["bt601", "bt709", "bt2020"]
+    full_range: bool
+
+
+@dataclass(eq=False)
+class Block:
+    """Frames of one geometry and format. The block owns its memory: no decoder writes to it again."""
+
+    pixels: Tensor
+    """`[N,C,H,W]`, with any strides: grey, grey and alpha, RGB, RGBA, a video's luma, or plain numbers.
+
+    uint8; int16 holding the bits of *unsigned* codes, since torch's uint16 has few operators;
+    int32; or floats.
+    """
+    bits: int = 8
+    """How many low bits an unsigned code uses; 0 for signed integers and floats."""
+    chroma: Tensor | None = None
+    """`[N,2,h,w]` U and V, for YUV video; `h` and `w` are `H` and `W` or, rounded up, a fraction of them."""
+    yuv: Yuv | None = None
+    """Set with `chroma`."""
+    orientation: int = 1
+    """The EXIF orientation, 1 to 8, that is still to be applied."""
+    value_range: Tensor | None = None
+    """`[N,2]` float64 on the host: the lowest and highest value, where a frame states them; else NaN."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.pixels.nbytes + (0 if self.chroma is None else self.chroma.nbytes)
+
+
+class Frame(NamedTuple):
+    """One frame of a block."""
+
+    block: Block
+    row: int

@@ -1,0 +1,57 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail, not skip, a GPU test that cannot run")
+
+
+def pytest_configure(config):
+    if "FRAMEPIPE_CACHE" not in os.environ:
+        cache = os.environ["FRAMEPIPE_CACHE"] = tempfile.mkdtemp(prefix="framepipe-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.get_closest_marker("gpu") and item.config.getoption("--require-gpu"):
+        report.outcome, report.longrepr = "failed", f"--require-gpu: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu, id="cuda")])
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real files: FRAMEPIPE_DATA, or ../shared/data beside the checkout."""
+    folder = Path(os.environ.get("FRAMEPIPE_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip(f"the real files are not in {folder}; set FRAMEPIPE_DATA to their folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def sample_media():
+    return ROOT / "sample_media"
