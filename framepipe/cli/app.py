@@ -1,0 +1,34 @@
+"""The list of subcommands."""
+
+from typing import Annotated
+
+import typer
+
+from framepipe import __version__
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    # Plain help: rich's markup would eat the [brackets] of YAML lists.
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"framepipe {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _framepipe(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+    debug: Annotated[
+        bool, typer.Option("--debug", help="Show tracebacks. Works after any command too.")
+    ] = False,
+) -> None:
+    """Paired image and depth frames, from folders and videos, on the GPU."""

@@ -1,0 +1,78 @@
+"""Results go to stdout; progress, warnings and errors go to stderr."""
+
+import io
+import json
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from traceback import print_exception
+from typing import Any
+
+import typer
+
+
+def report(result: Mapping[str, Any], text: str, *, as_json: bool) -> None:
+    """Print a command's result: `text` for people, or `result` for scripts."""
+    print(json.dumps(_plain(result), indent=2, default=str) if as_json else text)
+
+
+def print_file(text: str) -> None:
+    """Print text that may be redirected into a file, which framepipe will read back as UTF-8."""
+    typer.echo(text if sys.stdout.isatty() else text.encode(errors="backslashreplace"), nl=False)
+
+
+def note(text: str) -> None:
+    """Say something that is no part of the result."""
+    print(text, file=sys.stderr)
+
+
+@contextmanager
+def progress(doing: str, total: int, *, done: int = 0, show: bool = True) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal, and nothing in a log. Yields the function that counts more samples as done."""
+    from rich import progress as bars
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    with bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeElapsedColumn(),
+        bars.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+        disable=not (show and console.is_terminal),
+    ) as bar:
+        task = bar.add_task(doing, total=total, completed=done)
+        yield lambda samples: bar.advance(task, samples)
+
+
+def show_error(error: BaseException, *, traceback: bool) -> None:
+    if traceback:
+        print_exception(error)
+    else:
+        note("\n  ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())]))
+
+
+def show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
+    """In place of `warnings.showwarning`, whose line of source code means nothing to a command's user."""
+    note(f"Warning: {message}")
+
+
+def tolerate_any_encoding() -> None:
+    """Escape what a Windows code page cannot show, such as a file's name, rather than fail on it."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def _plain(value: Any) -> Any:
+    """The value with null for NaN and infinity, which JSON lacks."""
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
