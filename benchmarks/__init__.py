@@ -1,0 +1,1 @@
+"""framepipe against its peers: `python -m benchmarks --help`. docs/performance.md has the results."""
