@@ -1,0 +1,1 @@
+"""Seed, epoch, position, rank and world size into sample numbers. Imports no torch."""

@@ -1,0 +1,183 @@
+"""Which samples each loop gets, and how far the loops have come."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from hashlib import blake2b
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from framepipe.catalog.catalog import Catalog
+from framepipe.catalog.source import Media
+from framepipe.config.schema import Config, Shard
+from framepipe.errors import ConfigError
+from framepipe.schedule import ranks, state
+from framepipe.schedule.plan import Plan, deal_batches, deal_samples, deal_to_worker, share
+from framepipe.schedule.sampler import Sampler
+from framepipe.schedule.shuffle import POOL_RUNS, RUN_FRAMES, shuffle, shuffle_in_runs
+from framepipe.schedule.state import Place
+from framepipe.schedule.windows import Windows
+
+__all__ = ["Plan", "Schedule"]
+
+
+class Schedule:
+    """All ranks agree on one order for an epoch, and take from it in turn.
+
+    So a single position says where every rank stands, whatever the batch size and the number of ranks.
+    """
+
+    def __init__(self, config: Config, catalog: Catalog) -> None:
+        self._config, self._catalog = config, catalog
+        self._windows = Windows(config.window, catalog.sequence_first)
+        self.samples = len(self._windows)
+        batched = config.batch_sampler is not None
+        source = config.batch_sampler if batched else config.sampler
+        self._sampler = None if source is None else Sampler(source, self.samples, batched=batched)
+        self._run = _run_length(config, catalog) if config.shuffle and source is None else None
+        self._even = config.shard.even if isinstance(config.shard, Shard) else True
+        self._made_in_worker = ranks.worker() is not None
+        self._senders_rank: ranks.Rank | None = None
+        self._next = Place()  # where the next loop starts
+        self._reached = Place()  # what a state holds
+        self._revision = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned DataLoader worker belongs to no process group, but serves its parent's rank.
+        return {**self.__dict__, "_senders_rank": ranks.joined_rank()}
+
+    def __len__(self) -> int:
+        """This rank's batches in a whole epoch, even when the next loop resumes in the middle of one."""
+        total = self.samples if self._sampler is None else len(self._sampler)
+        batched = self._sampler is not None and self._sampler.batched
+        size, drop_last = (1, False) if batched else (self._config.batch_size, self._config.drop_last)
+        return -(-share(total, self._rank(), size=size, even=self._even, drop_last=drop_last) // size)
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that the next loop gets."""
+        return self._next.epoch
+
+    def rows(self, samples: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        """Each sample's rows of the catalog, `[n,T]`, and which of them are padding."""
+        return self._windows.rows(samples)
+
+    def plan(self) -> Plan:
+        """What the next loop delivers. The epoch is not used up until `delivered` says so."""
+        config, rank, worker = self._config, self._rank(), self._worker()
+        if self._sampler is not None and (epoch := self._sampler.epoch_set_directly()) is not None:
+            self.set_epoch(epoch)
+        epoch, start, _ = self._next
+        order, ends = (self._order(epoch), None) if self._sampler is None else self._sampler.draw(epoch)
+        digest = self._digest(order, ends)
+        if self._sampler is not None:
+            state.check_digest(self._next, digest, self._sampler.key)
+        if ends is None:
+            size, drop_last = config.batch_size, config.drop_last
+            plan = deal_samples(epoch, order, start, rank, size=size, even=self._even, drop_last=drop_last)
+        else:
+            plan = deal_batches(epoch, order, ends, start, rank, even=self._even)
+        if worker is not None:
+            plan = deal_to_worker(plan, worker)
+        pool_size = self._run * POOL_RUNS if self._run else None
+        return replace(plan, pool_size=pool_size, digest=digest, revision=self._revision)
+
+    def delivered(self, plan: Plan, batches: int) -> None:
+        """Note that the first `batches` of the plan's batches have reached the consumer."""
+        if batches:
+            self._advance(plan, int(plan.reached[batches - 1]))
+
+    def finished(self, plan: Plan) -> None:
+        """Note that the plan's loop ran to its end, perhaps with fewer batches than other ranks, or none."""
+        self._advance(plan, -1)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Give the next loop this epoch. A position loaded for that same epoch is kept."""
+        if not isinstance(epoch, Integral) or epoch < 0:
+            raise ConfigError(f"set_epoch got {epoch!r}.", "An epoch is a whole number, from 0.")
+        self._go_to(self._next if epoch == self._next.epoch else Place(int(epoch)))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last delivered batch: small, JSON-safe and the same on every rank."""
+        return state.save(self._reached, self._settings(), self._fingerprint)
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Start the next loop at a saved place. Other data, or settings that give another order, are refused."""
+        self._go_to(state.load(saved, self._settings(), self._fingerprint))
+
+    def _go_to(self, place: Place) -> None:
+        self._next = self._reached = place
+        self._revision += 1
+        if self._sampler is not None:
+            self._sampler.set_epoch(place.epoch)
+
+    def _advance(self, plan: Plan, position: int) -> None:
+        following = Place(plan.epoch + 1)
+        self._reached = following if position < 0 else Place(plan.epoch, position, plan.digest)
+        # A loop that is still under way doesn't undo a later set_epoch, nor a later loop's progress.
+        if plan.revision == self._revision and plan.epoch == self._next.epoch:
+            self._next = following
+
+    def _order(self, epoch: int) -> NDArray[np.int64]:
+        if self._run:
+            return shuffle_in_runs(self.samples, self._run, self._config.seed, epoch)
+        if self._config.shuffle:
+            return shuffle(self.samples, self._config.seed, epoch)
+        return np.arange(self.samples)
+
+    def _digest(self, order: NDArray[np.int64], ends: NDArray[np.int64] | None) -> str | None:
+        # With shard: none, each rank's sampler may rightly give an order of its own.
+        if self._sampler is None or self._sampler.replicas > 1 or self._config.shard == "none":
+            return None
+        numbers = order if ends is None else np.concatenate((order, ends))
+        return blake2b(numbers.astype("<i8").tobytes(), digest_size=8).hexdigest()
+
+    def _rank(self) -> ranks.Rank:
+        rank = ranks.resolve_rank(self._config.shard, self._senders_rank if ranks.worker() else None)
+        if rank.world_size > 1 and self._sampler is not None and self._sampler.replicas > 1:
+            raise ConfigError(
+                f"{self._sampler.key} splits the data among {self._sampler.replicas} ranks, and shard"
+                " would split each part again.",
+                "Set shard: none, or leave the sampler out and set shuffle: true",
+            )
+        return rank
+
+    def _worker(self) -> ranks.Rank | None:
+        """This process's turn among the DataLoader workers that share the rank's batches."""
+        worker, shard = ranks.worker(), self._config.shard
+        if worker is None or worker.world_size == 1 or shard == "none":
+            return None
+        if shard is None:
+            raise ConfigError(
+                f"shard is not set, but this Pipeline is in one of {worker.world_size} DataLoader workers.",
+                "Loop over the Pipeline in the main process: it decodes in parallel by itself.",
+                "To give each worker its own part of the batches, set shard: auto",
+                "To give this worker all of them, set shard: none",
+            )
+        chose_its_own = self._made_in_worker and isinstance(shard, Shard) and shard.rank is not None
+        return None if chose_its_own else worker
+
+    def _settings(self) -> dict[str, Any]:
+        config, window = self._config, self._config.window
+        return {
+            "shuffle": config.shuffle,
+            "seed": config.seed,
+            # Named one by one, so that a key added to `window` later doesn't orphan saved states.
+            "window": window and window.model_dump(include={"length", "stride", "dilation", "pad"}),
+            "run": self._run,
+            "sampler": None if self._sampler is None else self._sampler.key,
+        }
+
+    @cached_property
+    def _fingerprint(self) -> dict[str, Any]:
+        return self._catalog.fingerprint()
+
+
+def _run_length(config: Config, catalog: Catalog) -> int | None:
+    """How many neighbouring samples a shuffle keeps near each other; None where every frame is a file."""
+    if not any((source.media >= int(Media.STACK)).any() for source in catalog.sources.values()):
+        return None
+    return max(RUN_FRAMES // (config.window.stride if config.window else 1), 1)
