@@ -1,0 +1,183 @@
+"""The keys that `framepipe run` acts on: `process` and `output`. Nothing here imports a processor."""
+
+import os
+import re
+import string
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from framepipe.config.model import Model
+
+BUILT_IN = ("colorize", "normals", "points", "stereo")
+PLACEHOLDERS = ("name", "index", "sequence")
+VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv")
+SUFFIXES = (".png", ".jpg", ".jpeg", ".exr", ".npy", ".ply", *VIDEO_SUFFIXES)
+
+_REFERENCE = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d][\w.]*", re.DOTALL)
+_APPLIES_TO = {
+    "units_per_meter": (".png", ".mkv"),
+    "quality": (".jpg", ".jpeg"),
+    **dict.fromkeys(("codec", "crf", "preset", "fps", "audio"), VIDEO_SUFFIXES),
+    "segment_frames": (".npy", ".ply", *VIDEO_SUFFIXES),
+}
+
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Preset = Literal[
+    "ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow"
+]
+
+
+def _check_step(step: Any) -> Any:
+    use, options = step, None
+    if isinstance(step, Mapping):
+        if len(step) != 1:
+            raise ValueError(
+                f"a processor is one name with its options indented under it, but this has {list(step)}"
+            )
+        [(use, options)] = step.items()
+    if options is not None and not (
+        isinstance(options, Mapping) and all(isinstance(k, str) for k in options)
+    ):
+        raise ValueError(
+            f"the options of {use} must be a mapping, not {options!r}; "
+            "a processor of your own is written file.py:function, with no space"
+        )
+    if not (callable(use) or use in BUILT_IN or (isinstance(use, str) and _REFERENCE.fullmatch(use))):
+        raise ValueError(
+            f"{use!r} is no processor; use {', '.join(BUILT_IN)}, file.py:function or module:function"
+        )
+    return {use: dict(options)} if options else use
+
+
+def _as_list(steps: Any) -> Any:
+    return [steps] if isinstance(steps, str | Mapping) or callable(steps) else steps
+
+
+Step = Annotated[str | dict[Any, dict[str, Any] | None] | Any, BeforeValidator(_check_step)]
+"""A processor's name or, from Python, a callable; or a mapping of that to its options."""
+Steps = Annotated[tuple[Step, ...], BeforeValidator(_as_list)]
+
+
+def split_step(step: Any) -> tuple[str | Callable[..., Any], dict[str, Any]]:
+    """A checked step's processor and options."""
+    [(use, options)] = step.items() if isinstance(step, Mapping) else [(step, {})]
+    return use, dict(options)
+
+
+class Output(Model):
+    """Where one field is written, and how."""
+
+    path: str
+    """The suffix picks the format. `{name}` or `{index}` makes a file per sample; also `{sequence}`."""
+    field: str | None = None
+    """The field to write, if it is not this entry's key: one field may go to several places."""
+    units_per_meter: Positive | None = None
+    """16-bit PNG and lossless video: the stored number that means one metre."""
+    quality: int | None = Field(None, ge=1, le=100)
+    """JPEG. Default: 95."""
+    codec: Literal["h264", "hevc", "ffv1"] | None = None
+    """Default: h264 for pictures; ffv1, which is lossless and needs .mkv, for depth."""
+    crf: float | None = Field(None, ge=1, le=51)
+    """H.264 and HEVC: lower is better and larger. Default: 18."""
+    preset: Preset | None = None
+    """H.264 and HEVC: slower is smaller. Default: veryfast."""
+    fps: float | None = Field(None, ge=0.001, le=1000)
+    """A constant frame rate, in place of the source's timing. Default where the source has none: 30."""
+    audio: bool | None = None
+    """Whether to keep the source video's sound. Default: yes, unless `fps` is set."""
+    segment_frames: int | None = Field(None, ge=1)
+    """Frames in each piece that is finished, shared out and resumed as one. Default: 48 to 250."""
+
+    @property
+    def suffix(self) -> str:
+        return _suffix(self.path)
+
+    @property
+    def per_sample(self) -> bool:
+        """Whether each sample gets a file of its own."""
+        return bool({"name", "index"} & _placeholders(self.path))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_bare_path(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str | os.PathLike) else value
+
+    @field_validator("path", mode="before")
+    @classmethod
+    def _check_path(cls, path: Any) -> Any:
+        path = os.fspath(path) if isinstance(path, os.PathLike) else path
+        if not isinstance(path, str):
+            return path
+        try:
+            unknown = _placeholders(path) - set(PLACEHOLDERS)
+            if not unknown:
+                path.format(name="", index=0, sequence="")
+        except (ValueError, LookupError) as error:
+            raise ValueError(f"{path!r} is no pattern ({error}); write {{{{ and }}}} for braces") from None
+        if unknown:
+            raise ValueError(f"{path!r} has {{{min(unknown)}}}; use {{name}}, {{index}} or {{sequence}}")
+        if _suffix(path) not in SUFFIXES:
+            raise ValueError(f"{path!r} must end in one of {', '.join(SUFFIXES)}")
+        return path
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> "Output":
+        for key, suffixes in _APPLIES_TO.items():
+            if getattr(self, key) is not None and self.suffix not in suffixes:
+                raise ValueError(f"{key} is for {', '.join(suffixes)}, not for {self.path!r}")
+        if self.suffix in VIDEO_SUFFIXES and self.per_sample:
+            raise ValueError(f"{self.path!r} would be a video per frame; take out {{name}} and {{index}}")
+        if self.codec == "ffv1" and self.suffix != ".mkv":
+            raise ValueError(f"codec ffv1 needs a path that ends in .mkv, not {self.path!r}")
+        if self.units_per_meter and self.codec not in (None, "ffv1"):
+            raise ValueError(f"codec {self.codec} is lossy, so it cannot hold depth in units; use ffv1")
+        return self
+
+
+def resolve_paths(keys: Mapping[str, Any], folder: str) -> dict[str, Any]:
+    """One layer of unchecked keys, with the paths in `process` and `output` made absolute.
+
+    Bare output paths become mappings, so that layers merge. What is malformed is left for the schema.
+    """
+    keys = dict(keys)
+    if isinstance(steps := _as_list(keys.get("process")), list | tuple):
+        keys["process"] = [_resolve_step(step, folder) for step in steps]
+    if isinstance(outputs := keys.get("output"), Mapping):
+        keys["output"] = {name: _resolve_output(output, folder) for name, output in outputs.items()}
+    return keys
+
+
+def _resolve_step(step: Any, folder: str) -> Any:
+    if isinstance(step, Mapping):
+        return {_resolve_step(use, folder): options for use, options in step.items()}
+    if isinstance(step, str):
+        file, _, name = step.rpartition(":")
+        if file.endswith(".py"):
+            return f"{os.path.abspath(os.path.join(folder, os.path.expanduser(file)))}:{name}"
+    return step
+
+
+def _resolve_output(output: Any, folder: str) -> Any:
+    if isinstance(output, Output):
+        output = output.model_dump(exclude_none=True)
+    if isinstance(output, str | os.PathLike):
+        output = {"path": output}
+    if not isinstance(output, Mapping) or not isinstance(output.get("path"), str | os.PathLike):
+        return output
+    path = os.path.join(literal(os.path.abspath(folder)), os.path.expanduser(output["path"]))
+    return {**output, "path": os.path.normpath(path)}
+
+
+def literal(path: str) -> str:
+    """The output pattern that means exactly this path, whatever braces it has."""
+    return path.replace("{", "{{").replace("}", "}}")
+
+
+def _suffix(path: str) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
+def _placeholders(path: str) -> set[str]:
+    return {name for _, name, _, _ in string.Formatter().parse(path) if name is not None}

@@ -1,0 +1,82 @@
+"""What the built-in processors share: finding a batch's depth, and one range for all of it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from framepipe.batch import Batch
+from framepipe.errors import ConfigError
+
+_VALUES_PER_FRAME = 1 << 15
+
+
+def depth_of(batch: Batch, field: str) -> tuple[Tensor, Tensor]:
+    """A field as float32 `[...,1,H,W]`, and where it is a measurement."""
+    depth = batch[field] if field in batch else None  # noqa: SIM401
+    if not isinstance(depth, Tensor):
+        raise ConfigError(
+            f"A processor needs depth, but the batch has no {field!r}.",
+            "Add a depth stream, put a processor that makes depth before it, or set its `field` option.",
+        )
+    if depth.ndim < 4 or depth.shape[-3] != 1:
+        raise ConfigError(f"A processor needs {field!r} as [B,1,H,W], but it is {list(depth.shape)}.")
+    depth = depth.float()
+    valid = batch.valid if field == "depth" else batch.extra.get(f"{field}_valid")
+    return depth, depth.isfinite() if valid is None else depth.isfinite() & valid
+
+
+def depth_range(frames: Iterable[tuple[Tensor, Tensor | None]]) -> tuple[float, float]:
+    """The 1st and 99th percentile of the valid values in pairs of depth and validity; (0, 1) if none."""
+    values = [np.empty(0, np.float32)]
+    for depth, valid in frames:
+        known = depth.isfinite() if valid is None else depth.isfinite() & valid
+        for frame, mask in zip(
+            depth.flatten(-2).flatten(0, -2), known.flatten(-2).flatten(0, -2), strict=True
+        ):
+            # An odd step does not keep to the same few columns of an even width.
+            step = len(frame) // _VALUES_PER_FRAME | 1
+            values.append(frame[::step].float()[mask[::step]].numpy(force=True))
+    pooled = np.concatenate(values)
+    if not len(pooled):
+        return 0.0, 1.0
+    low, high = np.percentile(pooled, [1, 99])
+    return float(low), float(high)
+
+
+@dataclass(kw_only=True)
+class Ranged:
+    """A processor that holds one depth range for all frames, so that its result does not flicker."""
+
+    near: float | None = None
+    far: float | None = None
+    """The ends of the range, in the depth's own values. What is left out is measured once."""
+    relative: bool = False
+    """Whether larger values are nearer, as most monocular models give them."""
+    field: str = "depth"
+
+    def calibrate(self, batches: Iterable[Batch]) -> None:
+        """Measure the missing ends of the range on these batches."""
+        if self.near is not None and self.far is not None:
+            return
+        low, high = depth_range(self._measurements(batches))
+        near, far = (high, low) if self.relative else (low, high)
+        self.near = near if self.near is None else self.near
+        self.far = far if self.far is None else self.far
+
+    def span(self, batch: Batch) -> tuple[float, float]:
+        """`near` and `far`. Without `calibrate`, the first frame ever seen sets them."""
+        if self.near is None or self.far is None:
+            depth, valid = (each[:1] for each in depth_of(batch, self.field))
+            first = Batch(batch.img[:1])
+            first[self.field] = torch.where(valid, depth, torch.nan)
+            self.calibrate([first])
+        assert self.near is not None and self.far is not None
+        return self.near, self.far
+
+    def _measurements(self, batches: Iterable[Batch]) -> Iterator[tuple[Tensor, Tensor]]:
+        for batch in batches:
+            depth, valid = depth_of(batch, self.field)
+            yield depth, valid if self.relative else valid & (depth > 0)
