@@ -1,0 +1,154 @@
+"""Still images on the host. The file's content decides its format, whatever its name."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any, ClassVar
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from framepipe.catalog.source import Media
+from framepipe.config.stream import Stream
+from framepipe.decode import jpeg_file, png_file, pnm_file, tiff_file
+from framepipe.decode.bitmap_file import check_bmp, check_webp
+from framepipe.decode.block import Block, Frame
+from framepipe.decode.picture import Picture
+from framepipe.decode.png_pixels import read_png
+from framepipe.decode.protocol import Outcome, Request
+from framepipe.device.transfer import host_empty
+from framepipe.errors import DecodeError
+
+_TENSOR_TYPES = {
+    "u1": torch.uint8,
+    "u2": torch.int16,
+    "u4": torch.float64,
+    "i1": torch.int32,
+    "i2": torch.int32,
+    "i4": torch.int32,
+    "f4": torch.float32,
+    "f8": torch.float64,
+}
+
+
+class OpenCv:
+    name: ClassVar[str] = "opencv"
+    media: ClassVar[frozenset[Media]] = frozenset({Media.PNG, Media.JPEG, Media.PICTURE})
+    on_gpu: ClassVar[bool] = False
+
+    def __init__(self, device: torch.device, threads: int) -> None:
+        self._device = device
+
+    def decode(self, request: Request) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        for part in _read_in_parts(request):
+            for _, run in groupby(part, _format):
+                alike = list(run)
+                pictures = [each for each in alike if isinstance(each, Picture)]
+                outcomes += (
+                    self._frames(pictures)
+                    if pictures
+                    else [each for each in alike if isinstance(each, DecodeError)]
+                )
+        return outcomes
+
+    def close(self) -> None:
+        pass
+
+    def _frames(self, pictures: list[Picture]) -> list[Frame]:
+        first = pictures[0]
+        height, width, channels = first.samples.shape
+        dtype = _TENSOR_TYPES[first.samples.dtype.str[1:]]
+        pixels = host_empty((len(pictures), channels, height, width), dtype, self._device)
+        planes = pixels.numpy()
+        for picture, frame in zip(
+            pictures, planes.view(np.uint16) if dtype == torch.int16 else planes, strict=True
+        ):
+            _write_planes(picture, frame)
+        block = Block(pixels, first.bits, orientation=first.orientation)
+        if any(picture.value_range for picture in pictures):
+            ranges = [picture.value_range or (np.nan, np.nan) for picture in pictures]
+            block.value_range = torch.tensor(ranges, dtype=torch.float64, device="cpu")
+        return [Frame(block, row) for row in range(len(pictures))]
+
+
+def _read_in_parts(request: Request) -> Iterator[list[Picture | DecodeError]]:
+    part: list[Picture | DecodeError] = []
+    held = 0
+    for path in request.paths:
+        part.append(picture := _read(path, request.stream))
+        held += picture.samples.nbytes if isinstance(picture, Picture) else 0
+        if 2 * held >= request.scratch_limit:
+            yield part
+            part.clear()
+            held = 0
+    yield part
+
+
+def _format(picture: Picture | DecodeError) -> object:
+    if isinstance(picture, DecodeError):
+        return None
+    return picture.samples.shape, picture.samples.dtype, picture.bits, picture.orientation
+
+
+def _write_planes(picture: Picture, frame: NDArray[Any]) -> None:
+    planes = list(frame)
+    if picture.blue_first and len(planes) >= 3:
+        planes[0], planes[2] = planes[2], planes[0]
+    if len(planes) > 1 and picture.samples.dtype == frame.dtype:
+        cv2.split(picture.samples, planes)  # ten times as fast as NumPy
+    else:
+        for channel, plane in enumerate(planes):
+            plane[...] = picture.samples[..., channel]
+
+
+def _read(path: str, stream: Stream) -> Picture | DecodeError:
+    try:
+        with open(path, "rb", buffering=0) as file:  # cv2.imread fails on non-ASCII paths on Windows
+            return _decode(file.readall(), stream)
+    except OSError as error:
+        return DecodeError(f"'{path}' cannot be read: {error.strerror}.")
+    except ValueError as error:
+        return DecodeError(
+            f"'{path}' cannot be decoded: {error}.",
+            "Replace the file, or set on_error: skip to go on without it.",
+        )
+
+
+def _decode(data: bytes, stream: Stream) -> Picture:
+    if data.startswith(png_file.SIGNATURE[:4]):
+        # A label map's palette is only there for viewing it.
+        return read_png(data, indices=stream.kind == "mask" and stream.channel is None)
+    if data.startswith(jpeg_file.SIGNATURE):
+        jpeg = jpeg_file.describe(data)
+        if jpeg.bits != 8:
+            raise ValueError(f"{jpeg.bits}-bit JPEG is not supported")
+        return _by_opencv(data, "JPEG", jpeg.orientation)
+    if data.startswith(tiff_file.SIGNATURES):
+        tiff = tiff_file.prepare(prepared := bytearray(data))
+        picture = _by_opencv(prepared, "TIFF", tiff.orientation)
+        if tiff.bits == 1:  # OpenCV gives 0 and 255
+            picture.samples, picture.bits = picture.samples >> 7, 1
+        return picture
+    if data.startswith(pnm_file.SIGNATURES):
+        return pnm_file.read_pnm(data, as_light=stream.kind == "image")
+    if data.startswith(b"RIFF") and data.startswith(b"WEBP", 8):
+        return _by_opencv(data, "WebP", check_webp(data))
+    if data.startswith(b"BM"):
+        check_bmp(data)
+        return _by_opencv(data, "BMP", 1)
+    if not data:
+        raise ValueError("the file is empty")
+    raise ValueError(f"it starts with {data[:8]!r}, so it is no PNG, JPEG, TIFF, WebP, BMP, PGM or PPM file")
+
+
+def _by_opencv(data: bytes | bytearray, name: str, orientation: int) -> Picture:
+    try:
+        samples = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    except cv2.error:
+        samples = None
+    if samples is None:
+        raise ValueError(f"it is damaged, or a kind of {name} that OpenCV does not read")
+    bits = 8 * samples.itemsize if samples.dtype in (np.uint8, np.uint16) else 0
+    return Picture(samples.reshape(*samples.shape[:2], -1), bits, orientation, blue_first=True)
