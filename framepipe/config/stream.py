@@ -1,25 +1,122 @@
 """The keys of one stream: `img`, `depth` or an entry of `extra`."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
+from pydantic import Field, model_validator
+
+from framepipe.config.encoding import Encoding, Finite, Log, Positive, RotatedBits
 from framepipe.config.model import Model
+from framepipe.config.shorthand import Shorthand
 
 Kind = Literal["image", "depth", "flow", "mask"]
 DecoderName = Literal[
     "auto", "cpu", "gpu", "opencv", "pyav", "array", "dali", "nvimgcodec", "nvdec", "cuda_png"
 ]
+DTypeName = Literal["bool", "uint8", "uint16", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
+
+_Index = Annotated[int, Field(ge=0)]
+_Length = Annotated[int, Field(gt=0)]
+_Name = Annotated[str, Field(min_length=1)]
+_DType = Annotated[
+    DTypeName,  # from Python, torch.float32 serves too
+    Shorthand(lambda value: str(value).removeprefix("torch."), {"not": {}}),
+]
+_Values = Annotated[
+    tuple[float, ...],
+    Shorthand(lambda value: (value,) if isinstance(value, int | float) else value, {"type": "number"}),
+]
+
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
+_DTYPES: dict[Kind, tuple[str, ...]] = {
+    "image": ("uint8", *_FLOATS),
+    "depth": (*_FLOATS, "uint8", "uint16", "int32", "int64"),
+    "flow": _FLOATS,
+    "mask": ("bool", "uint8", "uint16", "int32", "int64", *_FLOATS),
+}
+_KINDS_OF_KEY: dict[str, tuple[Kind, ...]] = {
+    "units_per_meter": ("depth",),
+    "min": ("depth",),
+    "max": ("depth",),
+    "invalid": ("depth", "flow", "mask"),
+}
 
 
 class Stream(Model):
+    """Where a stream's frames are, and how to read their values."""
+
     path: str | tuple[str, ...]
+    """A folder, glob, %06d pattern, list of files, video, or .npy/.npz stack."""
     kind: Kind = "image"
-    dtype: Literal["uint8", "uint16", "int32", "float16", "bfloat16", "float32", "float64"] | None = None
+    """What an extra stream holds. This decides its channels, its validity and how transforms treat it."""
+    dtype: _DType | None = None
+    """By default uint8 for an image, float32 for depth and flow, and for a mask what holds its values."""
     decoder: DecoderName | None = None
-    units_per_meter: float | None = None
-    invalid: tuple[float, ...] | None = None
+    """This stream's decoder, in place of the pipeline's."""
+    encoding: Encoding | None = None
+    """How the file packs its values: a name, or a mapping with `name` and that encoding's keys."""
+    units_per_meter: Positive | None = None
+    """The stored value of one metre: 1000 for millimetres. Without it, depth is as stored."""
+    invalid: _Values | None = None
+    """Stored values that mean no measurement. By default [0] once `units_per_meter` is set, else none."""
+    min: Finite | None = None
+    """Depth below this, in the units delivered, is invalid."""
+    max: Finite | None = None
+    """Depth above this, in the units delivered, is invalid."""
     upright: bool = True
-    channel: str | int | None = None
+    """Apply the file's EXIF orientation or display matrix."""
+    channel: _Index | _Name | None = None
+    """The one channel to read: a number, R, G, B, A, Y (a video's luma), or an EXR channel or layer."""
+    key: _Name | None = None
+    """The array to read from a .npz file that holds several."""
     matrix: Literal["bt601", "bt709", "bt2020"] | None = None
+    """A video's colour matrix, in place of its tag."""
     range: Literal["limited", "full"] | None = None
-    region: Literal["left", "right", "top", "bottom"] | tuple[int, int, int, int] | None = None
-    track: int | str | None = None
+    """A video's range, in place of its tag. For depth, `full` keeps the stored codes."""
+    region: Literal["left", "right", "top", "bottom"] | tuple[_Index, _Index, _Length, _Length] | None = None
+    """The part of the upright frame to read: a half, or [x, y, width, height]."""
+    track: _Index | _Name | None = None
+    """The container's stream index, or its title. By default the first video stream."""
+
+    @property
+    def invalid_values(self) -> tuple[float, ...]:
+        """`invalid`, or its default."""
+        if self.invalid is not None:
+            return self.invalid
+        return (0,) if self.units_per_meter or isinstance(self.encoding, Log) else ()
+
+    @model_validator(mode="after")
+    def _suits_its_kind(self) -> "Stream":
+        if self.encoding and self.encoding.kind != self.kind:
+            raise self._wrong_kind("encoding", self.encoding.name, (self.encoding.kind,))
+        for key, kinds in _KINDS_OF_KEY.items():
+            if getattr(self, key) is not None and self.kind not in kinds:
+                raise self._wrong_kind(key, getattr(self, key), kinds)
+        if self.dtype and self.dtype not in _DTYPES[self.kind]:
+            raise ValueError(f"dtype is {self.dtype}, but {self.kind} takes {', '.join(_DTYPES[self.kind])}")
+        return self
+
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> "Stream":
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError(f"min is {self.min}, above max {self.max}, so no depth would be valid")
+        fractional = self.units_per_meter or (self.encoding and not isinstance(self.encoding, RotatedBits))
+        if fractional and self.dtype and self.dtype not in _FLOATS:
+            cause = "units_per_meter" if self.units_per_meter else "encoding"
+            raise ValueError(
+                f"dtype is {self.dtype}, but {cause} gives fractions; use float32, or remove {cause}"
+            )
+        name = self.encoding.name if self.encoding else None
+        if name in ("packed_float32", "packed_flow") and self.channel is not None:
+            raise ValueError(f"channel is {self.channel!r}, but {name} reads every channel; remove channel")
+        if name in ("disparity", "log") and self.units_per_meter not in (None, 1):
+            raise ValueError(
+                f"units_per_meter is {self.units_per_meter:g}, but the {name} encoding already gives metres; "
+                "set units_per_meter: null"
+            )
+        return self
+
+    def _wrong_kind(self, key: str, value: Any, kinds: tuple[str, ...]) -> ValueError:
+        return ValueError(
+            f"{key} is {value}, but that is for kind {' or '.join(kinds)}, and this stream's kind is "
+            f"{self.kind}; remove {key}, or for an extra stream set kind: {kinds[0]}"
+        )

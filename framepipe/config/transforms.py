@@ -1,0 +1,173 @@
+"""The entries of `transforms`."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field, GetCoreSchemaHandler, model_validator
+from pydantic_core import core_schema
+
+from framepipe.config.encoding import Finite, Positive
+from framepipe.config.model import Model
+from framepipe.config.shorthand import Shorthand
+
+_T = TypeVar("_T")
+_NUMBER, _ARRAY = {"type": "number"}, {"type": "array"}
+_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+
+def _repeated(count: int) -> Shorthand:
+    return Shorthand(lambda value: (value,) * count if isinstance(value, int | float) else value, _NUMBER)
+
+
+def _short_for(key: str, *schemas: dict[str, Any]) -> Shorthand:
+    return Shorthand(
+        lambda value: value if isinstance(value, dict | Model) else {key: value}, {"anyOf": schemas}
+    )
+
+
+_Length = Annotated[int, Field(gt=0, le=1 << 14, strict=True)]
+_Size = Annotated[tuple[_Length, _Length], _repeated(2)]
+_PerChannel = Annotated[tuple[_T, _T, _T], _repeated(3)]
+_Strength = Annotated[float, Field(ge=0, le=100)]
+Axis = Literal["horizontal", "vertical"]
+
+
+class Resize(Model):
+    """Bring every stream to one size."""
+
+    size: _Size | None = None
+    """[height, width]."""
+    shorter: _Length | None = None
+    """The length of the shorter side; the aspect ratio is kept."""
+    multiple: _Length | None = None
+    """Round each side to the nearest multiple of this. With no key at all, the size is the image's own."""
+
+    @model_validator(mode="after")
+    def _one_size(self) -> "Resize":
+        if self.size and (self.shorter or self.multiple):
+            raise ValueError("size fixes both sides, so shorter and multiple cannot go with it")
+        return self
+
+
+class Pad(Model):
+    """Add black, invalid pixels."""
+
+    size: _Size | None = None
+    """The least [height, width]; a longer side stays as it is."""
+    multiple: _Length | None = None
+    """Pad each side up to a multiple of this."""
+    align: Literal["top_left", "center"] = "top_left"
+    """Where the picture lies in the result."""
+
+    @model_validator(mode="after")
+    def _some_size(self) -> "Pad":
+        if not self.size and not self.multiple:
+            raise ValueError("pad needs size: [height, width] or multiple: n")
+        return self
+
+
+class RandomFlip(Model):
+    """Mirror some samples."""
+
+    p: float = Field(0.5, ge=0, le=1)
+    """The chance that a sample is mirrored."""
+    axis: Axis = "horizontal"
+    """`horizontal` swaps left and right."""
+
+
+class Normalize(Model):
+    """(value - mean) / std for each image stream, on values from 0 to 1."""
+
+    mean: _PerChannel[Finite]
+    """For R, G and B, or one for all."""
+    std: _PerChannel[Positive]
+    """For R, G and B, or one for all."""
+    dtype: Literal["float16", "bfloat16", "float32"] | None = None
+    """By default the stream's own float type, or float32."""
+
+
+class ColorJitter(Model):
+    """Random changes to each image stream, in the order of these keys."""
+
+    brightness: _Strength = 0
+    """A factor is drawn from 1 - brightness (at least 0) to 1 + brightness."""
+    contrast: _Strength = 0
+    """Likewise."""
+    saturation: _Strength = 0
+    """Likewise."""
+    hue: float = Field(0, ge=0, le=0.5)
+    """The most by which hue turns either way, as a share of the full circle."""
+
+
+def _resize(value: Any) -> Any:
+    if isinstance(value, str) and value != "img":
+        raise ValueError(f"found {value!r}; use [height, width], the shorter side's length, or img")
+    if isinstance(value, dict | Model):
+        return value
+    return {} if isinstance(value, str) else {"shorter" if isinstance(value, int) else "size": value}
+
+
+def _normalize(value: Any) -> Any:
+    if isinstance(value, str) and value != "imagenet":
+        raise ValueError(f"found {value!r}; use imagenet, or a mapping with mean and std")
+    return _IMAGENET if isinstance(value, str) else value
+
+
+class Step(Model):
+    """One transform: a mapping with exactly one of these keys."""
+
+    resize: Annotated[Resize, Shorthand(_resize, {"anyOf": [_ARRAY, _NUMBER, {"const": "img"}]})] | None = (
+        None
+    )
+    """[height, width]; a number for the shorter side; `img` for the image's own size; or a mapping."""
+    center_crop: _Size | None = None
+    """[height, width], in the image's pixels."""
+    random_crop: _Size | None = None
+    """[height, width], in the image's pixels."""
+    pad: Annotated[Pad, _short_for("size", _ARRAY, _NUMBER)] | None = None
+    """[height, width], or a mapping."""
+    flip: Axis | None = None
+    """Mirror every sample."""
+    random_flip: Annotated[RandomFlip, _short_for("p", _NUMBER)] | None = None
+    """The chance of a horizontal flip, or a mapping."""
+    color_jitter: ColorJitter | None = None
+    """Random brightness, contrast, saturation and hue."""
+    normalize: Annotated[Normalize, Shorthand(_normalize, {"const": "imagenet"})] | None = None
+    """`imagenet`, or a mapping with mean and std."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_a_mapping(cls, value: Any) -> Any:
+        if not isinstance(value, dict | Step):
+            raise ValueError(f"found {value!r}; write a transform with its value, such as random_flip: 0.5")
+        return value
+
+    @model_validator(mode="after")
+    def _only_one(self) -> "Step":
+        given = [name for name, value in self if value is not None]
+        if len(given) != 1:
+            raise ValueError(
+                f"found {' and '.join(given) or 'no value'}; each entry of the list is one transform with "
+                f"its value, out of {', '.join(type(self).model_fields)}"
+            )
+        return self
+
+
+class _StepOrCallable:
+    """Checks all but callables as a `Step` alone, so that a mistake gives one error and not a union's two."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        return core_schema.no_info_wrap_validator_function(
+            lambda value, as_step: value if callable(value) else as_step(value),
+            handler.generate_schema(Step),
+            serialization=core_schema.plain_serializer_function_ser_schema(_described, when_used="always"),
+        )
+
+
+def _described(transform: "Transform") -> Any:
+    if isinstance(transform, Step):
+        return transform.model_dump(exclude_none=True)
+    return transform
+
+
+Transform = Annotated[Step | Callable[[Any], Any], _StepOrCallable()]

@@ -1,0 +1,1 @@
+"""Batched transforms on the device, with one draw for all of a sample's streams and frames."""

@@ -1,0 +1,44 @@
+"""Joining the runs of a batch whose frames came in different sizes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from framepipe.batch import FIELDS, Batch
+from framepipe.errors import DecodeError
+
+
+def join(parts: list[Batch]) -> Batch:
+    """One batch of all the parts' samples, or a `DecodeError` if their sizes differ."""
+    if len(parts) == 1:
+        return parts[0]
+    fields = {name: _joined(name, parts) for name in FIELDS}
+    return Batch(**fields, extra={name: _joined(name, parts) for name in parts[0].extra})
+
+
+def _joined(name: str, parts: list[Batch]) -> Any:
+    values = [part[name] for part in parts]
+    first = values[0]
+    if isinstance(first, list):
+        return [item for value in values for item in value]
+    if not isinstance(first, Tensor) or not first.ndim:
+        return first
+    for part, value in zip(parts, values, strict=True):
+        if value.shape[1:] != first.shape[1:]:
+            raise DecodeError(
+                f"The {name} frames of one batch differ in size: {_size(first)} for "
+                f"'{first_file(parts[0])}', {_size(value)} for '{first_file(part)}'.",
+                "Make them equal with a transform, such as transforms: [resize: [height, width]]",
+                "or set batch_size: 1",
+            )
+    return torch.cat(values)
+
+
+def first_file(batch: Batch) -> str:
+    file = batch.file[0] if batch.file else "?"
+    return str(file[0] if isinstance(file, list) else file)
+
+
+def _size(frames: Tensor) -> str:
+    return "x".join(map(str, frames.shape[:0:-1][:2]))
