@@ -16,7 +16,7 @@ class Rank(NamedTuple):
 
 
 def launched_rank() -> Rank:
-    """This process's rank, going by torch.distributed, Ray Train or torchrun's variables."""
+    """This process's rank, going by torch.distributed or the variables that torchrun and Ray Train set."""
     if found := joined_rank():
         return found
     rank, world_size = _number("RANK"), _number("WORLD_SIZE") or 1
@@ -32,20 +32,18 @@ def launched_rank() -> Rank:
 
 
 def joined_rank() -> Rank | None:
-    """The rank in a process group or Ray Train run, which a spawned child can't find by itself."""
-    # A program that hasn't imported these can't be using them.
+    """The rank in a process group, which a spawned child can't find by itself."""
+    # A program that hasn't imported it can't be using it.
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return Rank(distributed.get_rank(), distributed.get_world_size())
-    return _ray_rank("get_world_rank", "get_world_size")
+    return None
 
 
 def local_ranks() -> int:
     """How many ranks share this machine's cores."""
     if count := _number("LOCAL_WORLD_SIZE"):
         return count
-    if found := _ray_rank("get_local_rank", "get_local_world_size"):
-        return found.world_size
     found = joined_rank()
     if found is None:
         return 1
@@ -75,18 +73,6 @@ def resolve_rank(shard: Literal["auto", "none"] | Shard | None, inherited: Rank 
             "To give this rank all of it (or if your sampler splits it already), set shard: none",
         )
     return found
-
-
-def _ray_rank(get_rank: str, get_size: str) -> Rank | None:
-    train = sys.modules.get("ray.train")
-    if train is None:
-        return None
-    try:
-        context = train.get_context()
-        rank, size = getattr(context, get_rank)(), getattr(context, get_size)()
-    except RuntimeError:  # outside a training function; older releases give None instead
-        return None
-    return None if rank is None or size is None else Rank(rank, size)
 
 
 def _number(variable: str) -> int | None:

@@ -105,7 +105,7 @@ class Schedule:
         return state.save(self._reached, self._settings(), self._fingerprint)
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """Start the next loop at a saved place. Other data, or settings that give another order, are refused."""
+        """Start the next loop at a saved place, unless the data or the order has changed since."""
         self._go_to(state.load(saved, self._settings(), self._fingerprint))
 
     def _go_to(self, place: Place) -> None:

@@ -1,0 +1,74 @@
+"""Copying a consumer's next tensors to its device from another thread."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from framepipe.device.transfer import hand_over, side_stream
+
+
+@dataclass
+class Parcel:
+    """What was copied for one item."""
+
+    tensors: list[Tensor] = field(default_factory=list)
+    made: torch.cuda.Event | None = None
+
+
+class Feed:
+    """Made on the consumer's thread, which calls `receive`. The rest is for the one producing thread."""
+
+    def __init__(self, device: torch.device, backlog: int) -> None:
+        self.device = device
+        self._stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
+        self._backlog = backlog
+        self._received: deque[torch.cuda.Event] = deque()
+
+    def as_consumer(self) -> AbstractContextManager[Any]:
+        """Queue the body's GPU work in line with the consumer's, as if there were no second thread."""
+        if self._stream is None:
+            return nullcontext()
+        torch.cuda.set_device(self.device)
+        return torch.cuda.stream(self._stream)
+
+    @contextmanager
+    def parcel(self) -> Iterator[Parcel]:
+        """For the `copy` calls of one item. At the end, the host tensors are free to be overwritten."""
+        # A consumer that only queues kernels would otherwise draw the whole data set onto the GPU.
+        while len(self._received) > self._backlog:
+            self._received.popleft().synchronize()
+        parcel = Parcel()
+        with side_stream(self.device):
+            yield parcel
+        if self._stream is not None:
+            parcel.made = self._stream.record_event()
+
+    def copy(self, tensor: Tensor, parcel: Parcel) -> Tensor:
+        """`tensor` on the device, always in new memory: its source may refill it for the next item."""
+        plain = type(tensor) is Tensor and tensor.layout == torch.strided
+        if self._stream is not None and tensor.is_cpu and not (tensor.is_nested or tensor.is_quantized):
+            if plain and not (tensor.is_pinned() and tensor.is_contiguous()):
+                tensor = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+            if tensor.layout == torch.strided:
+                parcel.tensors.append(tensor.to(self.device, non_blocking=True))
+                return parcel.tensors[-1]
+        with self.as_consumer():
+            tensor = tensor.to(self.device, copy=True)
+        if plain:
+            parcel.tensors.append(tensor)
+        return tensor
+
+    def receive(self, parcel: Parcel) -> None:
+        """Make the parcel's tensors safe to use, and to drop, on the current stream."""
+        if parcel.made is None:
+            return
+        stream = torch.cuda.current_stream(self.device)
+        stream.wait_event(parcel.made)
+        for tensor in parcel.tensors:
+            hand_over(tensor)
+        self._received.append(stream.record_event(torch.cuda.Event(blocking=True)))
