@@ -42,6 +42,7 @@ class Sizes:
     gop: int = 60
     clips: int = 100
     clip_frames: int = 120
+    epochs: int = 1000
 
 
 FULL = Sizes()
@@ -56,6 +57,7 @@ TINY = Sizes(
     gop=8,
     clips=3,
     clip_frames=16,
+    epochs=10,
 )
 
 

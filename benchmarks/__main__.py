@@ -1,0 +1,109 @@
+"""Measure framepipe beside each installed peer, and judge the targets."""
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Callable, Collection
+from dataclasses import asdict
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from benchmarks import isolate, machine, tables, workloads
+from benchmarks.cases import CASES, LABELS
+from benchmarks.targets import Cases, judge
+from benchmarks.trial import Trial
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Returns 1 if a contender failed. A missed target or a peer that is not installed is no failure."""
+    arguments = _parser().parse_args(argv)
+    start = time.perf_counter()
+    sizes = workloads.TINY if arguments.tiny else workloads.FULL
+    work = arguments.work.resolve()
+    isolate.start_server()
+    workloads.build(arguments.pairs, work, sizes)
+
+    cases: Cases = {}
+    run: dict[str, Any] = {"version": 1, "date": date.today().isoformat(), **machine.describe()}
+    run |= {"seconds": arguments.seconds, "sizes": asdict(sizes), "cases": cases}
+    for name in arguments.only:
+        case = CASES[name]
+        device = "cuda:0" if run["hardware"]["gpu"] and not case.on_cpu else "cpu"
+        trial = Trial(
+            work, sizes, case.workload, case.batch_size, device, arguments.seconds, arguments.repeats
+        )
+        for who, contender in case.contenders.items():
+            if who not in arguments.contenders:
+                continue
+            if contender.gpu_only and device == "cpu":
+                outcome = {"status": "missing", "reason": "needs an NVIDIA GPU", "wall_s": 0.0}
+            else:
+                outcome = isolate.run(contender, trial, arguments.limit)
+            cases.setdefault(name, {})[who] = _rounded(outcome)
+            print(f"{name:18} {who:15} {outcome['wall_s']:4.1f} s  {_summary(outcome)}", file=sys.stderr)
+            run |= {"targets": _rounded(judge(cases)), "wall_s": round(time.perf_counter() - start)}
+            _save(run, arguments.out)
+    if not cases:
+        raise SystemExit("None of those contenders runs in those cases.")
+    print(tables.targets(run))
+    return int(any(outcome["status"] == "failed" for case in cases.values() for outcome in case.values()))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("pairs", type=Path, help="a folder with rgb/*.png and 16-bit depth/*.png, 640x480")
+    add("--work", type=Path, required=True, help="where the workloads are built and kept; takes about 6 GB")
+    add("--out", type=Path, required=True, help="the JSON file to write")
+    add("--only", type=_names(CASES), default=list(CASES), help=f"some of: {', '.join(CASES)}")
+    add("--contenders", type=_names(LABELS), default=list(LABELS), help=f"some of: {', '.join(LABELS)}")
+    add("--seconds", type=_positive(float), default=0.5, help="the least that a repeat lasts (%(default)s)")
+    add("--repeats", type=_positive(int), default=3, help="repeats a contender (%(default)s)")
+    add("--limit", type=_positive(float), default=60, help="seconds until a contender is ended (%(default)s)")
+    add("--tiny", action="store_true", help="a few small files, to try the harness")
+    return parser
+
+
+def _names(known: Collection[str]) -> Callable[[str], list[str]]:
+    def names(text: str) -> list[str]:
+        chosen = [name.strip() for name in text.split(",")]
+        if unknown := [name for name in chosen if name not in known]:
+            raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(known)}")
+        return chosen
+
+    return names
+
+
+def _positive(kind: type[float] | type[int]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not kind(text) > 0:
+            raise argparse.ArgumentTypeError(f"{text} is not above 0")
+        return kind(text)
+
+    return number
+
+
+def _summary(outcome: dict[str, Any]) -> str:
+    if outcome["status"] != "ok":
+        return f"{outcome['status']}: {outcome['reason']}"
+    used = f"{tables.rate(outcome)} samples/s, {outcome['cores']:.1f} cores, {outcome['host_mb']:,.0f} MB"
+    return "  ".join(
+        [used, *(str(_rounded(outcome[key])) for key in ("decoders", "figures") if outcome[key])]
+    )
+
+
+def _rounded(value: Any) -> Any:
+    return json.loads(json.dumps(value), parse_float=lambda text: round(float(text), 3))
+
+
+def _save(run: dict[str, Any], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{path.name}.draft")
+    draft.write_text(json.dumps(run, indent=1) + "\n", encoding="utf-8")
+    draft.replace(path)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

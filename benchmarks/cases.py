@@ -1,0 +1,121 @@
+"""What is measured: each case's workload, and who runs on it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Contender:
+    function: str  # "module:function" under contenders/; takes a Trial and the options, gives a Result
+    options: dict[str, Any] = field(default_factory=dict)
+    gpu_only: bool = False
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    workload: str
+    batch_size: int
+    contenders: dict[str, Contender]
+    on_cpu: bool = False
+
+
+LABELS = {
+    "framepipe": "framepipe",
+    "usual": "the usual script",
+    "dataloader": "DataLoader",
+    "dali": "DALI",
+    "pynvvideocodec": "PyNvVideoCodec",
+    "pyav": "PyAV",
+    "torchcodec": "torchcodec",
+    "script": "a script",
+    "ceiling": "ceiling",
+}
+
+
+def _framepipe(function: str = "pipeline:load", **options: Any) -> dict[str, Contender]:
+    return {"framepipe": Contender(function, options)}
+
+
+def _on_gpu(function: str, **options: Any) -> Contender:
+    return Contender(function, options, gpu_only=True)
+
+
+_USUAL = {"usual": Contender("dataloader:usual")}
+_TUNED = {"dataloader": Contender("dataloader:tuned")}
+_STILLS = {**_framepipe(), **_TUNED, "dali": _on_gpu("dali:stills")}
+_ON_HOST = {**_framepipe(stop=2048), **_TUNED}
+_AUGMENT = [{"random_crop": [448, 576]}, {"random_flip": 0.5}, {"normalize": "imagenet"}]
+
+CASES = {
+    "png": Case("640x480 PNG", "png", 32, {**_STILLS, **_USUAL}),
+    "jpeg": Case("640x480 JPEG", "jpeg", 32, _STILLS),
+    "hd": Case("1080p PNG", "hd", 8, _STILLS),
+    "hd_batch_1": Case("1080p PNG, batch 1, float32", "hd", 1, {**_framepipe(dtype="float32"), **_USUAL}),
+    "video": Case(
+        "1080p H.264",
+        "video",
+        8,
+        {
+            **_framepipe(img="rgb.mp4", depth=None),
+            "pynvvideocodec": _on_gpu("pynvvideocodec:one_decoder"),
+            "dali": _on_gpu("dali:video"),
+            "torchcodec": Contender("torchcodec:video"),
+            "pyav": Contender("pyav:video"),
+            "ceiling": _on_gpu("pynvvideocodec:every_engine"),
+        },
+    ),
+    "video_depth_video": Case(
+        "1080p H.264 with a depth video",
+        "video",
+        8,
+        {
+            **_framepipe(img="rgb.mp4", depth="depth.mp4"),
+            "script": _on_gpu("pynvvideocodec:with_depth_video"),
+        },
+    ),
+    "video_depth_png": Case(
+        "1080p H.264 with PNG depth",
+        "video",
+        8,
+        {**_framepipe(img="rgb.mp4"), "script": _on_gpu("pynvvideocodec:with_depth_png")},
+    ),
+    "windows": Case(
+        "shuffled 8-frame windows, 100 videos",
+        "clips",
+        4,
+        {
+            **_framepipe("pipeline:windows"),
+            "dali": _on_gpu("dali:windows"),
+            "torchcodec": Contender("torchcodec:windows"),
+        },
+    ),
+    "four_cores": Case("640x480 PNG on 4 cores", "png", 32, _framepipe("pipeline:on_few_cores", cores=4)),
+    "transforms": Case(
+        "640x480 PNG, cropped, flipped, normalised",
+        "png",
+        32,
+        _framepipe(transforms=_AUGMENT),
+    ),
+    "resnet18": Case(
+        "training ResNet-18", "png", 32, {"framepipe": _on_gpu("training:train", model="resnet18")}
+    ),
+    "slow_model": Case(
+        "training ResNet-50", "png", 32, {"framepipe": _on_gpu("training:train", model="resnet50", stop=1024)}
+    ),
+    "cpu_png": Case("640x480 PNG, device: cpu", "png", 32, _ON_HOST, on_cpu=True),
+    "cpu_jpeg": Case("640x480 JPEG, device: cpu", "jpeg", 32, _ON_HOST, on_cpu=True),
+    "first_batch": Case("first batch of 100,000 pairs", "many", 32, _framepipe("scale:first_batch")),
+    "tenfold": Case("640x480 PNG, ten times the samples", "tenfold", 32, _framepipe()),
+    "prefetch": Case(
+        "prefetch behind ResNet-18", "png", 32, {"framepipe": _on_gpu("training:hidden_copies")}
+    ),
+    "resident": Case(
+        "100,000 rows kept on the device",
+        "png",
+        256,
+        {**_framepipe("rows:with_resident"), "dataloader": Contender("rows:with_dataloader")},
+    ),
+    "cache": Case("640x480 PNG, cache: device", "png", 32, _framepipe("pipeline:cached")),
+    "many_epochs": Case("1,000 epochs of the sample scene", "png", 8, _framepipe("scale:many_epochs")),
+}

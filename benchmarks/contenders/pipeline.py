@@ -1,0 +1,79 @@
+"""framepipe, through the public `Pipeline` with its default settings."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import psutil
+import torch
+
+from benchmarks.timing import clock, whole_epochs
+from benchmarks.trial import WINDOW, Result, Trial
+from benchmarks.usage import resident_mb
+from benchmarks.verify import frame_number, verify
+from framepipe import Batch, Pipeline
+
+
+def open_pipeline(
+    trial: Trial, img: str = "rgb", depth: str | None = "depth", dtype: str = "uint8", **keys: Any
+) -> Pipeline:
+    keys = {"root": str(trial.folder), "batch_size": trial.batch_size, "device": trial.device, **keys}
+    return Pipeline(img={"path": img, "dtype": dtype}, depth=depth, **keys)
+
+
+def load(
+    trial: Trial, *, depth: str | None = "depth", step: Callable[[Batch], object] | None = None, **keys: Any
+) -> Result:
+    """Time whole epochs, then check the first, middle and last batch of the last one."""
+    before = resident_mb()
+    pipeline = open_pipeline(trial, depth=depth, **keys)
+    catalog_mb = resident_mb() - before
+    kept: dict[int, Batch] = {}
+    places = {0, len(pipeline) // 2, len(pipeline) - 1}
+
+    def epoch() -> Iterator[int]:
+        for place, batch in enumerate(pipeline):
+            if step:
+                step(batch)
+            if place in places:
+                kept[place] = batch
+            yield len(batch.file)
+
+    with pipeline:
+        result = whole_epochs(trial, epoch)
+        result.decoders = pipeline.stats()["frames"]
+    result.figures["catalog_mb"] = catalog_mb
+    if not keys.get("shuffle"):
+        _check_order(kept, trial.batch_size)
+    if not keys.get("transforms"):  # a plain decode cannot know the random draws
+        result.checked = verify(list(kept.values()), trial.folder / depth if depth else None)
+    return result
+
+
+def windows(trial: Trial) -> Result:
+    window = {"length": WINDOW, "stride": WINDOW}
+    return load(trial, root=trial.files("*"), img="rgb.mp4", depth=None, window=window, shuffle=True)
+
+
+def on_few_cores(trial: Trial, *, cores: int) -> Result:
+    process = psutil.Process()
+    process.cpu_affinity(process.cpu_affinity()[:cores])
+    torch.set_num_threads(cores)
+    return load(trial)
+
+
+def cached(trial: Trial) -> Result:
+    """Later epochs, beside a first one that is timed once everything but the cache is warm."""
+    result = load(trial, cache="device")
+    with open_pipeline(trial, cache="device") as pipeline:
+        for name in ("first_epoch_rate", "second_epoch_rate"):
+            start = clock()
+            samples = sum(len(batch.file) for batch in pipeline)
+            result.figures[name] = samples / (clock() - start)
+    return result
+
+
+def _check_order(batches: dict[int, Batch], batch_size: int) -> None:
+    for place, batch in batches.items():
+        numbers = [frame_number(str(file)) for file in batch.file]
+        if numbers != list(range(place * batch_size, place * batch_size + len(numbers))):
+            raise ValueError(f"batch {place} is out of order: it holds frames {numbers}")

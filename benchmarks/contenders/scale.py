@@ -1,0 +1,55 @@
+"""framepipe on many files, and over many epochs."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from benchmarks.contenders.pipeline import open_pipeline
+from benchmarks.timing import repeated
+from benchmarks.trial import Result, Trial
+from benchmarks.usage import MB, PeakMemory, resident_mb
+from benchmarks.verify import verify
+from framepipe import Batch, Pipeline
+
+SAMPLE_MEDIA = Path(__file__).parents[2] / "sample_media"
+
+
+def first_batch(trial: Trial) -> Result:
+    """From `Pipeline(...)` to a finished batch, CUDA's own start included, so it is timed only once."""
+    figures: dict[str, float] = {}
+    held: list[tuple[object, Batch]] = []  # keeps the loop open: its shutdown is not part of the wait
+
+    def run() -> int:
+        before, start = resident_mb(), time.perf_counter()
+        with PeakMemory(interval_s=0.01) as memory:
+            pipeline = open_pipeline(trial)
+        figures["catalog_s"] = time.perf_counter() - start
+        figures["catalog_mb"], figures["catalog_peak_mb"] = resident_mb() - before, memory.mb - before
+        loop = iter(pipeline)
+        held.append((loop, next(loop)))
+        return 1
+
+    result = repeated(replace(trial, repeats=1), run)
+    result.figures = {**figures, "seconds": 1 / result.rate.median}
+    result.checked = verify([batch for _, batch in held], trial.folder / "depth")
+    return result
+
+
+def many_epochs(trial: Trial) -> Result:
+    """How much memory grows after the first tenth of the epochs, which fill the allocators' pools."""
+    keys = {"batch_size": trial.batch_size, "device": trial.device, "shuffle": True}
+    with Pipeline(root=SAMPLE_MEDIA, img="rgb", depth="depth", **keys) as pipeline:
+
+        def epochs(count: int) -> int:
+            return sum(len(batch.file) for _ in range(count) for batch in pipeline)
+
+        early = trial.sizes.epochs // 10
+        epochs(early)
+        host, device = resident_mb(), torch.cuda.memory_reserved()
+        result = repeated(replace(trial, repeats=1), lambda: epochs(trial.sizes.epochs - early))
+        result.figures["host_growth_mb"] = resident_mb() - host
+        result.figures["device_growth_mb"] = (torch.cuda.memory_reserved() - device) / MB
+        result.decoders = pipeline.stats()["frames"]
+    return result

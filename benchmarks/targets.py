@@ -1,0 +1,145 @@
+"""The targets, and how a run's results are judged against them."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from benchmarks.cases import CASES
+
+Cases = dict[str, dict[str, dict[str, Any]]]  # outcomes, by case and contender
+_RELATIONS = {"at least": operator.ge, "over": operator.gt, "at most": operator.le, "under": operator.lt}
+NOISE = 0.05  # how far "the same" may differ between two processes
+FLAT_MB = 20
+
+
+class Results:
+    """Reads a run's figures, and notes the peers that it wanted but that have no result."""
+
+    def __init__(self, cases: Cases) -> None:
+        self.cases = cases
+        self.absent: list[str] = []
+
+    def rate(self, case: str, contender: str = "framepipe") -> float:
+        return float(self.cases[case][contender]["rate"]["median"])
+
+    def figure(self, case: str, name: str, contender: str = "framepipe") -> float:
+        outcome = self.cases[case][contender]
+        return float({**outcome, **outcome["figures"]}[name] or 0)
+
+    def best_peer(self, case: str) -> float:
+        peers = [name for name in CASES[case].contenders if name not in ("framepipe", "ceiling")]
+        ran = [name for name in peers if "rate" in self.cases[case].get(name, {})]
+        self.absent += [name for name in peers if name not in ran]
+        if not ran:
+            raise KeyError(case)
+        return max(self.rate(case, name) for name in ran)
+
+
+@dataclass(frozen=True)
+class Target:
+    case: str
+    what: str
+    value: Callable[[Results], float]
+    unit: str
+    goal: float | None  # None: reported, not judged
+    relation: str = "at least"
+
+
+def _speed(case: str, goal: float, peer: str = "the best peer", relation: str = "at least") -> Target:
+    return Target(case, f"rate over {peer}", lambda r: r.rate(case) / r.best_peer(case), "x", goal, relation)
+
+
+def _share(case: str, what: str, whole: Callable[[Results], float], goal: float | None) -> Target:
+    return Target(case, f"share of {what}", lambda r: 100 * r.rate(case) / whole(r), "%", goal)
+
+
+def _training(case: str, goal: float) -> Target:
+    return _share(case, "the rate with no loading", lambda r: r.figure(case, "step_alone_rate"), goal)
+
+
+def _under(case: str, what: str, figure: str, goal: float, unit: str) -> Target:
+    return Target(case, what, lambda r: r.figure(case, figure), unit, goal, "under")
+
+
+def _on_host(case: str) -> list[Target]:
+    def memory(r: Results) -> float:
+        return 100 * r.figure(case, "host_mb") / r.figure(case, "host_mb", "dataloader")
+
+    speed = _speed(case, 1, "the tuned DataLoader", "over")
+    return [speed, Target(case, "share of the DataLoader's memory", memory, "%", 100, "under")]
+
+
+def _tenfold_memory(r: Results) -> float:
+    def used(case: str) -> float:
+        return r.figure(case, "host_mb") + r.figure(case, "device_mb") - r.figure(case, "catalog_mb")
+
+    return 100 * used("tenfold") / used("png")
+
+
+def _hidden_share(r: Results) -> float:
+    step, plain = (1 / r.figure("prefetch", name) for name in ("step_alone_rate", "plain_copy_rate"))
+    return 100 * (plain - 1 / r.rate("prefetch")) / (plain - step)
+
+
+def _second_epoch(r: Results) -> float:
+    return r.figure("cache", "second_epoch_rate") / r.figure("cache", "first_epoch_rate")
+
+
+def _four_cores(r: Results) -> float:
+    return r.rate("four_cores") / r.best_peer("png")
+
+
+TARGETS = [
+    _speed("png", 20),
+    _speed("jpeg", 7),
+    _speed("hd", 20),
+    _speed("hd_batch_1", 50, "the usual script"),
+    _speed("video", 5, "the best single decoder"),
+    _share("video", "the ceiling of 7 decoders", lambda r: r.rate("video", "ceiling"), None),
+    _speed("video_depth_video", 2.5, "a decoder a file"),
+    _speed("video_depth_png", 2.5, "a decoder and a DataLoader"),
+    _speed("windows", 2),
+    Target("four_cores", "rate over the best peer on all cores", _four_cores, "x", 8),
+    _share("transforms", "the plain rate", lambda r: r.rate("png"), 70),
+    _training("resnet18", 90),
+    _training("slow_model", 98),
+    *_on_host("cpu_png"),
+    *_on_host("cpu_jpeg"),
+    _under("first_batch", "wait", "seconds", 2, "s"),
+    _under("first_batch", "memory of the catalog", "catalog_mb", 100, "MB"),
+    _share("tenfold", "the plain rate", lambda r: r.rate("png"), 100 * (1 - NOISE)),
+    Target(
+        "tenfold",
+        "share of the plain memory, less catalogs",
+        _tenfold_memory,
+        "%",
+        100 * (1 + NOISE),
+        "at most",
+    ),
+    Target("prefetch", "copy time hidden", _hidden_share, "%", 90),
+    _speed("resident", 20, "a DataLoader"),
+    Target("cache", "second epoch's rate over the first's", _second_epoch, "x", 1, "over"),
+    _under("many_epochs", "growth of host memory", "host_growth_mb", FLAT_MB, "MB"),
+    _under("many_epochs", "growth of device memory", "device_growth_mb", FLAT_MB, "MB"),
+]
+
+
+def judge(cases: Cases) -> list[dict[str, Any]]:
+    """A row for each target of the cases that ran."""
+    return [_judge(target, Results(cases)) for target in TARGETS if target.case in cases]
+
+
+def _judge(target: Target, results: Results) -> dict[str, Any]:
+    row = {name: getattr(target, name) for name in ("case", "what", "unit", "relation", "goal")}
+    try:
+        value = target.value(results)
+    except KeyError:
+        return {**row, "value": None, "verdict": "not measured"}
+    if target.goal is None:
+        verdict = "reported"
+    elif not _RELATIONS[target.relation](value, target.goal):
+        verdict = "missed"
+    else:
+        verdict = f"met, without {', '.join(results.absent)}" if results.absent else "met"
+    return {**row, "value": value, "verdict": verdict}

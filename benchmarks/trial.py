@@ -1,0 +1,58 @@
+"""What a contender is given, and what it hands back."""
+
+import os
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchmarks.workloads import Sizes
+
+NVDEC_ENGINES = 7  # of an H100
+WINDOW = 8
+
+
+@dataclass(frozen=True)
+class Trial:
+    work: Path
+    sizes: Sizes
+    workload: str
+    batch_size: int
+    device: str
+    seconds: float  # the least that a repeat lasts
+    repeats: int
+
+    @property
+    def folder(self) -> Path:
+        return self.work / self.workload
+
+    def files(self, pattern: str) -> list[str]:
+        return sorted(map(str, self.folder.glob(pattern)))
+
+
+@dataclass(frozen=True)
+class Spread:
+    median: float
+    min: float
+    max: float
+    repeats: int
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Spread":
+        return cls(statistics.median(values), min(values), max(values), len(values))
+
+
+@dataclass
+class Result:
+    rate: Spread  # samples a second
+    cores: float  # processor time over wall time, worker processes included
+    host_mb: float  # the peak resident size, plus what worker processes hold alone at the end
+    device_mb: float | None  # in use on the whole GPU at the end, when caching allocators hold their peak
+    decoders: dict[str, dict[str, int]] = field(default_factory=dict)  # frames, by stream and decoder
+    checked: int = 0  # frames of the timed run found equal to a plain CPU decode
+    figures: dict[str, float] = field(default_factory=dict)  # whatever else the case's targets need
+
+
+def usable_cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
