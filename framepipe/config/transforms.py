@@ -21,7 +21,7 @@ def _repeated(count: int) -> Shorthand:
 
 def _short_for(key: str, *schemas: dict[str, Any]) -> Shorthand:
     return Shorthand(
-        lambda value: value if isinstance(value, dict | Model) else {key: value}, {"anyOf": schemas}
+        lambda value: value if isinstance(value, dict | Model) else {key: value}, {"anyOf": [*schemas]}
     )
 
 

@@ -1,11 +1,108 @@
-from framepipe.transforms.join import join
+"""Running a pipeline's `transforms` on each batch."""
+
+from collections.abc import Callable, Mapping
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from framepipe.batch import Batch
+from framepipe.config.schema import Config
+from framepipe.config.transforms import Step
+from framepipe.errors import ConfigError
+from framepipe.schedule.hashing import mix
+from framepipe.transforms import colour, geometry
+from framepipe.transforms.canvas import Canvas
+from framepipe.transforms.join import can_join, join
+
+Draws = NDArray[np.float64]
+_Apply = Callable[[Canvas, Draws], None]
+
+# Saved runs resume into these draws, so neither number may change.
+_SALT = 0x7472616E73666F72
+_DRAWS_PER_STEP = 4
 
 
 class Transforms:
-    def __init__(self, config, device):
-        self._steps = config.transforms
+    """Works on the current stream, and never waits for the device."""
 
-    def __call__(self, parts, epoch, positions):
-        if self._steps:
-            raise NotImplementedError("transforms are being written")
+    def __init__(self, config: Config, device: torch.device) -> None:
+        self._seed, self._count = config.seed, len(config.transforms)
+        self._kinds = {name: stream.kind for name, stream in config.streams.items()}
+        self._stages: list[list[tuple[int, _Apply]] | Callable[[Batch], Any]] = []
+        for built_in, run in groupby(enumerate(config.transforms), lambda each: isinstance(each[1], Step)):
+            steps: list[tuple[int, Any]] = list(run)
+            if built_in:
+                self._stages.append([(number, _prepare(step)) for number, step in steps])
+            else:
+                self._stages.extend(function for _, function in steps)
+
+    def __call__(self, parts: list[Batch], epoch: int, positions: NDArray[np.int64]) -> Batch:
+        """One batch from consecutive runs of its samples, which may be changed in place.
+
+        `positions` has each sample's place in the epoch's order.
+        """
+        if not self._stages:
+            return join(parts)
+        draws = draw(self._seed, epoch, positions, self._count)
+        for stage in self._stages:
+            if can_join(parts):
+                parts = [join(parts)]
+            if callable(stage):
+                parts = [_call(stage, part) for part in parts]
+                continue
+            done = 0
+            for part in parts:
+                canvas, own = Canvas(part, self._kinds), slice(done, done + len(part.img))
+                for number, apply in stage:
+                    apply(canvas, draws[number, :, own])
+                canvas.finish()
+                done = own.stop
         return join(parts)
+
+
+def draw(seed: int, epoch: int, positions: NDArray[np.int64], steps: int) -> Draws:
+    """`[steps,4,samples]` numbers from 0 up to 1."""
+    counters = np.arange(steps * _DRAWS_PER_STEP).reshape(steps, _DRAWS_PER_STEP, 1)
+    return (mix(_SALT, seed, epoch, positions, counters) >> np.uint64(11)) * 2.0**-53
+
+
+def _prepare(step: Step) -> _Apply:
+    if resize := step.resize:
+        return lambda canvas, _: geometry.resize(canvas, resize)
+    if size := step.center_crop or step.random_crop:
+        return lambda canvas, draws: geometry.crop(canvas, size, draws if step.random_crop else None)
+    if pad := step.pad:
+        return lambda canvas, _: geometry.pad(canvas, pad)
+    if axis := step.flip:
+        return lambda canvas, _: geometry.flip(canvas, axis, np.ones(1, np.bool_))
+    if flip := step.random_flip:
+        return lambda canvas, draws: geometry.flip(canvas, flip.axis, draws[0] < flip.p)
+    if jitter := step.color_jitter:
+        return lambda canvas, draws: colour.jitter(canvas, jitter, draws)
+    assert step.normalize
+    normalize = colour.Normalizer(step.normalize)
+    return lambda canvas, _: normalize(canvas)
+
+
+def _call(function: Callable[[Batch], Any], batch: Batch) -> Batch:
+    samples, result = len(batch.img), function(batch)
+    name = getattr(function, "__name__", type(function).__name__)
+    if isinstance(result, Mapping):
+        for key, value in result.items():
+            batch[key] = value
+    elif isinstance(result, Batch):
+        batch = result
+    elif result is not None:
+        raise ConfigError(
+            f"The transform {name} returned a {type(result).__name__}.",
+            "A transform takes a Batch, and returns a Batch, a dict of new or replaced fields, or None.",
+        )
+    if len(batch.img) != samples:
+        raise ConfigError(
+            f"The transform {name} turned {samples} samples into {len(batch.img)}.",
+            "Drop or add samples in your own loop, or choose them with `sampler`.",
+        )
+    return batch

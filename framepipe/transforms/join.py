@@ -17,6 +17,15 @@ def join(parts: list[Batch]) -> Batch:
     return Batch(**fields, extra={name: _joined(name, parts) for name in parts[0].extra})
 
 
+def can_join(parts: list[Batch]) -> bool:
+    return len(parts) == 1 or all(_shapes(part) == _shapes(parts[0]) for part in parts[1:])
+
+
+def _shapes(batch: Batch) -> list[torch.Size]:
+    values = (batch.img, batch.depth, *batch.extra.values())
+    return [value.shape[1:] for value in values if isinstance(value, Tensor)]
+
+
 def _joined(name: str, parts: list[Batch]) -> Any:
     values = [part[name] for part in parts]
     first = values[0]
