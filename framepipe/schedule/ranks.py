@@ -63,7 +63,12 @@ def resolve_rank(shard: Literal["auto", "none"] | Shard | None, inherited: Rank 
     """The share that `shard` gives this process. `inherited` is the rank of a worker's parent."""
     if shard == "none":
         return Rank()
-    if isinstance(shard, Shard) and shard.rank is not None and shard.world_size is not None:
+    if isinstance(shard, Shard) and (shard.rank, shard.world_size) != (None, None):
+        if shard.rank is None or shard.world_size is None:
+            raise ConfigError(
+                f"shard has rank {shard.rank} and world_size {shard.world_size}.",
+                "Give both, or neither to take them from torch.distributed or torchrun.",
+            )
         return Rank(shard.rank, shard.world_size)
     found = inherited or launched_rank()
     if shard is None and found.world_size > 1:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from framepipe.config.schema import Config
 from framepipe.errors import ConfigError
 
 # An epoch is drawn whole, so a sampler that never stops would fill the memory.
@@ -59,7 +60,7 @@ class Sampler:
         sizes: list[int] = []
         try:
             numbers = chain.from_iterable(self._batches(sizes)) if self.batched else self._source
-            order = np.fromiter(map(index, islice(numbers, limit + 1)), np.int64)
+            order = np.fromiter(map(_sample_number, islice(numbers, limit + 1)), np.int64)
         except (TypeError, OverflowError) as error:
             raise ConfigError(
                 f"{self.key} must give {'lists of ' if self.batched else ''}sample numbers: {error}.",
@@ -88,3 +89,32 @@ class Sampler:
     def _epoch(self) -> int | None:
         epochs = (getattr(layer, "epoch", None) for layer in self._layers if hasattr(layer, "set_epoch"))
         return next((epoch for epoch in epochs if isinstance(epoch, int)), None)
+
+
+def users_sampler(config: Config, samples: int) -> Sampler | None:
+    """The config's sampler, if it has one. Keys that it would silently overrule are refused."""
+    batched = config.batch_sampler is not None
+    source = config.batch_sampler if batched else config.sampler
+    if source is None:
+        return None
+    sampler = Sampler(source, samples, batched=batched)
+    overruled = {
+        "shuffle": config.shuffle,
+        "sampler": batched and config.sampler is not None,
+        "batch_size": batched and config.batch_size != 1,
+        "drop_last": batched and config.drop_last,
+    }
+    if clash := next((key for key, given in overruled.items() if given), None):
+        raise ConfigError(
+            f"{sampler.key} and {clash} are both set, but {sampler.key} decides that itself.",
+            f"Leave one out; to undo a file's or preset's value, pass {clash}=None",
+        )
+    return sampler
+
+
+def _sample_number(value: Any) -> int:
+    if type(value) is int:
+        return value
+    if isinstance(value, bool) or "bool" in str(getattr(value, "dtype", "")):
+        raise TypeError("found a mask, not the numbers of its true entries")
+    return index(value)

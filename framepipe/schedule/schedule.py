@@ -16,7 +16,7 @@ from framepipe.config.schema import Config, Shard
 from framepipe.errors import ConfigError
 from framepipe.schedule import ranks, state
 from framepipe.schedule.plan import Plan, deal_batches, deal_samples, deal_to_worker, share
-from framepipe.schedule.sampler import Sampler
+from framepipe.schedule.sampler import users_sampler
 from framepipe.schedule.shuffle import POOL_RUNS, RUN_FRAMES, shuffle, shuffle_in_runs
 from framepipe.schedule.state import Place
 from framepipe.schedule.windows import Windows
@@ -34,10 +34,8 @@ class Schedule:
         self._config, self._catalog = config, catalog
         self._windows = Windows(config.window, catalog.sequence_first)
         self.samples = len(self._windows)
-        batched = config.batch_sampler is not None
-        source = config.batch_sampler if batched else config.sampler
-        self._sampler = None if source is None else Sampler(source, self.samples, batched=batched)
-        self._run = _run_length(config, catalog) if config.shuffle and source is None else None
+        self._sampler = users_sampler(config, self.samples)
+        self._run = _run_length(config, catalog) if config.shuffle else None
         self._even = config.shard.even if isinstance(config.shard, Shard) else True
         self._made_in_worker = ranks.worker() is not None
         self._senders_rank: ranks.Rank | None = None
@@ -180,4 +178,4 @@ def _run_length(config: Config, catalog: Catalog) -> int | None:
     """How many neighbouring samples a shuffle keeps near each other; None where every frame is a file."""
     if not any((source.media >= int(Media.STACK)).any() for source in catalog.sources.values()):
         return None
-    return max(RUN_FRAMES // (config.window.stride if config.window else 1), 1)
+    return max(RUN_FRAMES // (config.step * (config.window.stride if config.window else 1)), 1)

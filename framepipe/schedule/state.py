@@ -38,7 +38,7 @@ def load(state: object, order: Mapping[str, Any], data: Mapping[str, Any]) -> Pl
         )
     for key, kind in (("epoch", int), ("position", int), ("order", Mapping), ("data", Mapping)):
         value = state.get(key)
-        if not isinstance(value, kind) or (isinstance(value, int) and value < 0):
+        if not isinstance(value, kind) or (isinstance(value, int) and not 0 <= value < 2**62):
             raise ConfigError(f"The state is damaged: its {key} is {value!r}.", remedy)
     for what, saved, now in (("data", state["data"], data), ("settings", state["order"], order)):
         if changes := _changes(saved, _plain(now)):
