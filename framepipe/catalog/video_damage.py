@@ -1,0 +1,74 @@
+"""Where a container's structure breaks. FFmpeg passes over such a place in silence, and frames go missing."""
+
+import os
+from typing import BinaryIO
+
+_SEGMENT, _CLUSTER = 0x18538067, 0x1F43B675
+_MATROSKA_IDS = {
+    *(0x1A45DFA3, _SEGMENT, 0xEC, 0xBF),
+    *(0x114D9B74, 0x1549A966, 0x1654AE6B, 0x1C53BB6B, 0x1941A469, 0x1043A770, 0x1254C367, _CLUSTER),
+    *(0xE7, 0x5854, 0xA7, 0xAB, 0xA3, 0xA0, 0xAF),
+}
+
+
+def first_break(path: str, container: str) -> int | None:
+    """The offset from which the file is cut off or unreadable, or None if it is whole."""
+    check = {"mov": _mp4, "matroska": _matroska, "avi": _avi, "mpegts": _transport_stream}.get(container)
+    if check is None:
+        return None
+    with open(path, "rb") as file:
+        return check(file, os.fstat(file.fileno()).st_size)
+
+
+def _read(file: BinaryIO, at: int, count: int) -> bytes:
+    file.seek(at)
+    return file.read(count)
+
+
+def _mp4(file: BinaryIO, size: int) -> int | None:
+    at = 0
+    while len(head := _read(file, at, 16)) >= 8:
+        length = int.from_bytes(head[:4], "big")
+        if length == 1:
+            length = int.from_bytes(head[8:], "big")
+        if length < 8:
+            return None
+        at += length
+        if at > size:  # cameras append trailers of their own, which are no boxes
+            return size if head[4:8] in (b"mdat", b"moof", b"moov") else None
+    return None
+
+
+def _avi(file: BinaryIO, size: int) -> int | None:
+    at = 0
+    while (head := _read(file, at, 8)).startswith(b"RIFF"):
+        length = int.from_bytes(head[4:], "little")
+        at += 8 + length
+        if at > size and length != 0xFFFFFFFF:  # what is written to a pipe has no length
+            return size
+    return None
+
+
+def _transport_stream(file: BinaryIO, size: int) -> int | None:
+    return None if any(size % packet == 0 for packet in (188, 192, 204)) else size
+
+
+def _matroska(file: BinaryIO, size: int) -> int | None:
+    at, end = 0, None
+    while at < min(size, end or size):
+        head = _read(file, at, 12).ljust(12, b"\xff")
+        name_bytes = 9 - head[0].bit_length()
+        name = int.from_bytes(head[:name_bytes], "big")
+        if name not in _MATROSKA_IDS or not head[name_bytes]:
+            return at
+        length_bytes = 9 - head[name_bytes].bit_length()
+        unknown = (1 << 7 * length_bytes) - 1
+        length = int.from_bytes(head[name_bytes : name_bytes + length_bytes], "big") & unknown
+        start, at = at, at + name_bytes + length_bytes
+        if name == _SEGMENT and length not in (0, unknown):
+            end = at + length
+        elif name not in (_SEGMENT, _CLUSTER):
+            at += length
+        if at > size:
+            return start
+    return size if end and end > size else None

@@ -1,0 +1,72 @@
+"""Opening a video as a local file, and finding a track in it."""
+
+import os
+import stat
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import av
+from av.container import InputContainer
+from av.stream import Disposition
+from av.video.stream import VideoStream
+
+from framepipe.errors import ConfigError, DecodeError
+
+if TYPE_CHECKING:
+    Packet: TypeAlias = av.Packet[Any]
+else:
+    Packet = av.Packet
+
+# FFmpeg goes by content, so a playlist named clip.mp4 would have it open other files or hosts.
+_CONTAINERS = "mov,matroska,avi,mpegts,mpeg,flv,asf,mxf,nut,ogg,ivf,yuv4mpegpipe,h264,hevc"
+
+
+def open_video(path: str) -> InputContainer:
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):  # opening a pipe would wait for ever
+            raise DecodeError(f"{path} is not a regular file.", "Save the video to a file first.")
+        return av.open(
+            f"file:{os.path.abspath(path)}",
+            container_options={"protocol_whitelist": "file", "format_whitelist": _CONTAINERS},
+            metadata_errors="replace",
+        )
+    except OSError as error:
+        raise DecodeError(f"{path} cannot be read: {error.strerror}.") from None
+    except av.FFmpegError as error:
+        raise DecodeError(
+            f"{path} cannot be opened as a video, so it has no frame 0: {error.strerror}.",
+            "It is damaged, cut short, or no video (a playlist is not read). Copy or export it again.",
+        ) from None
+
+
+def find_track(container: InputContainer, path: str, track: int | str | None) -> VideoStream:
+    """The video stream with this index or title; by default the first that is not cover art."""
+    videos = [each for each in container.streams.video if not each.disposition & Disposition.attached_pic]
+    if not videos:
+        kinds = ", ".join(each.type for each in container.streams) or "none"
+        raise DecodeError(
+            f"{path} has no video, so it has no frame 0.", f"Its tracks: {kinds}. Give a file with a video."
+        )
+    for video in videos:
+        if track in (None, video.index, _title(video)):
+            if video.codec_context is None:
+                raise DecodeError(
+                    f"{path}#0 is in a codec that this PyAV cannot decode.", "Upgrade av, or convert the file."
+                )
+            return video
+    choices = ", ".join(f"{each.index} ({_title(each)})" if _title(each) else f"{each.index}" for each in videos)
+    raise ConfigError(f"track is {track!r}, but {path} has no such video track.", f"Choose from: {choices}")
+
+
+def packets_of(container: InputContainer, stream: VideoStream) -> Iterator[Packet]:
+    """The stream's packets from where the container stands, up to its end or to what cannot be read."""
+    try:
+        for packet in container.demux(stream):
+            if packet.size:
+                yield packet
+    except IndexError:  # PyAV trips, at the very end, over streams that appeared after the header
+        return
+
+
+def _title(stream: VideoStream) -> str | None:
+    return stream.metadata.get("title") or stream.metadata.get("name")

@@ -1,0 +1,63 @@
+"""The units (NALs) inside H.264 and HEVC packets. MP4 and MKV prefix each with its length; TS, with a code."""
+
+from collections.abc import Iterator
+
+START_CODE = b"\0\0\1"
+
+
+def length_bytes(codec: str, extradata: bytes) -> int:
+    """The size of each unit's length prefix, or 0 where the packets have none."""
+    at = {"h264": 4, "hevc": 21}.get(codec)
+    if at is None or len(extradata) <= at or extradata.startswith((START_CODE, b"\0" + START_CODE)):
+        return 0
+    return (extradata[at] & 3) + 1
+
+
+def units(packet: bytes | memoryview, prefix: int) -> Iterator[bytes | memoryview]:
+    """Raises ValueError where a length is wrong."""
+    if not prefix:
+        yield from filter(None, bytes(packet).split(START_CODE)[1:])
+        return
+    at = 0
+    while at + prefix < len(packet):
+        first = at + prefix
+        at = first + int.from_bytes(packet[at:first], "big")
+        if at > len(packet):
+            raise ValueError("a part of it is longer than the whole")
+        if at > first:
+            yield packet[first:at]
+
+
+def parameter_sets(codec: str, extradata: bytes) -> bytes:
+    """The headers that a container keeps apart from the packets, with start codes."""
+    if not length_bytes(codec, extradata):
+        return extradata
+    hevc = codec == "hevc"
+    found, at = [b""], 23 if hevc else 5
+    for _ in range(int.from_bytes(extradata[22:23], "big") if hevc else 2):
+        count = int.from_bytes(extradata[at + 1 : at + 3] if hevc else extradata[at : at + 1], "big")
+        at += 3 if hevc else 1
+        for _ in range(min(count & 31 if at == 6 else count, len(extradata) - at)):
+            first = at + 2
+            at = first + int.from_bytes(extradata[at:first], "big")
+            found.append(extradata[first:at])
+    return START_CODE.join(found)
+
+
+def stands_alone(codec: str, packet: memoryview, prefix: int) -> bool:
+    """Whether a packet that is flagged as a keyframe needs no earlier one.
+
+    Gradual refresh flags packets that do, and so does an MP4 that has lost its table of keyframes.
+    """
+    if codec not in ("h264", "hevc"):
+        return True
+    try:
+        for unit in units(packet, prefix):
+            if codec == "hevc" and (kind := unit[0] >> 1 & 63) < 32:
+                return kind >= 16
+            if codec == "h264" and (kind := unit[0] & 31) in (1, 5):
+                # The first macroblock is 0 and the slice type 2 or 7, as Exp-Golomb codes.
+                return kind == 5 or unit[1] >> 4 == 0b1011 or unit[1] == 0b10001000
+    except (ValueError, IndexError):
+        pass
+    return True  # damaged: the decoder will say so, and the frames before it are not involved

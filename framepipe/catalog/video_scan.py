@@ -1,0 +1,162 @@
+"""Building a video's index by reading all its packets."""
+
+import contextlib
+import os
+import struct
+from collections.abc import Iterator
+from typing import BinaryIO, Literal
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.stream import VideoStream
+from numpy.typing import NDArray
+
+from framepipe.catalog import video_nal
+from framepipe.catalog.video_damage import first_break
+from framepipe.catalog.video_file import Packet, find_track, open_video, packets_of
+from framepipe.catalog.video_index import HIDDEN, PACKET, VideoIndex
+from framepipe.catalog.video_order import NO_TIME, ROW, Ordering, start_packets, stretches
+from framepipe.errors import DecodeError
+
+_MATRICES: dict[int, Literal["bt709", "bt2020"]] = {1: "bt709", 7: "bt709", 9: "bt2020", 10: "bt2020"}
+_FULL_RANGE = 2
+_MOST_MISSING = 1 << 20
+"""A damaged header may declare any length."""
+
+
+def scan(path: str, track: int | str | None) -> VideoIndex:
+    with open_video(path) as container, open(path, "rb") as file:
+        stream = find_track(container, path, track)
+        reader = _Reader(container, stream, file)
+        rows = np.fromiter(reader.rows(), ROW)
+        number, tick = stream.index, float(stream.time_base or 0)
+        rate = float(stream.average_rate or stream.guessed_rate or 25)
+        declared = _declared_frames(container, stream, rows, rate)
+        reorders = bool(stream.codec_context.has_b_frames)
+        file_bytes = os.fstat(file.fileno()).st_size
+
+    rows, missing = _before_break(rows, first_break(path, reader.container), reader, declared)
+    picture = reader.picture
+    if picture is None or not rows["shown"].any():
+        raise DecodeError(f"{path}#0 cannot be decoded, nor any later frame.", "The file is empty or damaged.")
+    ordering = Ordering(path, number, rows)
+    packet_of, times = ordering.frames(reader.container, reader.codec, reorders, picture.interlaced_frame)
+    timestamps = np.arange(len(packet_of)) / rate if times is None else times * tick
+    length = len(packet_of) + missing
+    if missing and reorders:
+        # A missing packet may show before these, which would change their numbers.
+        unsure = rows["pts"][packet_of] > rows["dts"][-1]
+        packet_of = packet_of[: len(unsure) - int(np.logical_and.accumulate(unsure[::-1]).sum())]
+    last = timestamps[-1] if len(timestamps) else 0.0
+    timestamps = np.append(timestamps, last + np.arange(1, missing + 1) / rate)
+
+    packets = np.zeros(len(rows), PACKET)
+    for name in ("position", "pts", "size", "damaged"):
+        packets[name] = rows[name]
+    packets["frame"] = HIDDEN
+    packets["frame"][packet_of] = np.arange(len(packet_of))
+    packets["start"] = start_packets(rows, packets["frame"])
+    return VideoIndex(
+        timestamps=timestamps,
+        keyframe_of=stretches(packets["start"][packet_of], length),
+        packet_of=packet_of.astype(np.int32),
+        packets=packets,
+        width=picture.width,
+        height=picture.height,
+        codec=reader.codec,
+        stream=number,
+        rate=rate,
+        container=reader.container,
+        file_bytes=file_bytes,
+        payload_offset=reader.payload_offset,
+        extradata=reader.extradata,
+        pixel_format=picture.format.name,
+        matrix=_MATRICES.get(int(picture.colorspace), "bt601"),
+        full_range=int(picture.color_range) == _FULL_RANGE or picture.format.name.startswith("yuvj"),
+        orientation=_orientation(picture),
+        irregular="interlaced" if picture.interlaced_frame else reader.irregular,
+    )
+
+
+class _Reader:
+    """One pass over a track. It decodes up to the first picture, which alone has the true format."""
+
+    def __init__(self, container: InputContainer, stream: VideoStream, file: BinaryIO) -> None:
+        self._packets, self._decoder, self._file = packets_of(container, stream), stream.codec_context, file
+        self._decoder.thread_count = 1
+        self.container = container.format.name.split(",")[0]
+        self.codec: str = self._decoder.codec.canonical_name
+        self.extradata = self._decoder.extradata or b""
+        self.payload_offset = {"mov": 0, "matroska": 4, "avi": 0}.get(self.container)
+        self.picture: av.VideoFrame | None = None
+        self.irregular: str | None = None
+        self.failed = False
+
+    def rows(self) -> Iterator[tuple[int | bool, ...]]:
+        prefix = video_nal.length_bytes(self.codec, self.extradata)
+        try:
+            for packet in self._packets:
+                data = memoryview(packet)
+                self._inspect(packet, data)
+                yield (
+                    -1 if packet.pos is None else packet.pos,
+                    NO_TIME if packet.pts is None else packet.pts,
+                    NO_TIME if packet.dts is None else packet.dts,
+                    packet.size,
+                    packet.is_keyframe and video_nal.stands_alone(self.codec, data, prefix),
+                    not packet.is_discard and (self.codec != "vp8" or bool(data[0] & 0x10)),
+                    packet.is_corrupt,
+                )
+        except av.FFmpegError:
+            self.failed = True
+        self._decode(None)
+
+    def _inspect(self, packet: Packet, data: memoryview) -> None:
+        self._decode(packet)
+        if self.payload_offset is not None:
+            self._file.seek((packet.pos or 0) + self.payload_offset)
+            if self._file.read(min(len(data), 32)) != data[:32]:
+                self.payload_offset = None
+        if packet.is_keyframe and hasattr(packet, "has_sidedata") and packet.has_sidedata("new_extradata"):
+            self.irregular = "joined from parts with different headers"
+
+    def _decode(self, packet: Packet | None) -> None:
+        if self.picture is None:
+            with contextlib.suppress(av.FFmpegError):
+                self.picture = next(iter(self._decoder.decode(packet)), None)
+
+
+def _declared_frames(container: InputContainer, stream: VideoStream, rows: NDArray[np.void], rate: float) -> int:
+    """How many frames the header promises. Trusted only to say how much of a broken file is lost."""
+    if stream.frames:
+        return stream.frames - int((~rows["shown"]).sum())
+    seconds = ((container.duration or 0) - max(container.start_time or 0, 0)) / av.time_base
+    return round(seconds * rate)
+
+
+def _before_break(
+    rows: NDArray[np.void], broken_at: int | None, reader: _Reader, declared: int
+) -> tuple[NDArray[np.void], int]:
+    """The packets before the place where the file breaks, and how many frames are lost from there on."""
+    if not len(rows) or (broken_at is None and not reader.failed):
+        # A transport stream flags the packet before a join, though nothing is lost there.
+        rows["damaged"][:-1] &= ~rows["key"][1:]
+        return rows, 0
+    whole = np.ones(len(rows), bool) if broken_at is None else rows["position"] + rows["size"] <= broken_at
+    whole[-1] &= not rows["damaged"][-1] and reader.container != "mpegts"
+    kept = rows[np.logical_and.accumulate(whole)]
+    found = int(kept["shown"].sum())
+    # With no length declared, a break may hide any number of frames.
+    expected = max(declared if declared > 0 else found + 1, int(rows["shown"].sum()))
+    return kept, min(max(expected - found, reader.failed), _MOST_MISSING)
+
+
+def _orientation(picture: av.VideoFrame) -> int:
+    matrix = picture.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return 1
+    a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))  # (x, y) shows at (ax + cy, bx + dy)
+    if abs(a) >= abs(b):
+        return ((1, 4), (2, 3))[a < 0][d < 0]
+    return ((5, 6), (8, 7))[b < 0][c < 0]
