@@ -42,6 +42,8 @@ def describe(data: bytes) -> JpegInfo:
         info = _header(data)
     except (IndexError, struct.error):
         raise ValueError(f"{CUT_SHORT}, or its header is damaged") from None
+    if info.bits != 8:
+        raise ValueError(f"{info.bits}-bit JPEG is not supported")
     check_size(info.width, info.height, info.bits * len(info.sampling))
     # Coded data cannot contain a marker. Phones append other data after the end.
     if data.rfind(END, info.scan) < 0:

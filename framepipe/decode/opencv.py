@@ -14,9 +14,10 @@ from framepipe.config.stream import Stream
 from framepipe.decode import jpeg_file, png_file, pnm_file, tiff_file
 from framepipe.decode.bitmap_file import check_bmp, check_webp
 from framepipe.decode.block import Block, Frame
-from framepipe.decode.picture import Picture
+from framepipe.decode.files import unreadable
+from framepipe.decode.picture import Picture, undecodable
 from framepipe.decode.png_pixels import read_png
-from framepipe.decode.protocol import Outcome, Request
+from framepipe.decode.protocol import Appetite, Decoder, Outcome, Request
 from framepipe.device.transfer import host_empty
 from framepipe.errors import DecodeError
 
@@ -32,13 +33,16 @@ _TENSOR_TYPES = {
 }
 
 
-class OpenCv:
+class OpenCv(Decoder):
     name: ClassVar[str] = "opencv"
     media: ClassVar[frozenset[Media]] = frozenset({Media.PNG, Media.JPEG, Media.PICTURE})
     on_gpu: ClassVar[bool] = False
 
     def __init__(self, device: torch.device, threads: int) -> None:
-        self._device = device
+        self._device, self._threads = device, threads
+
+    def appetite(self, video: object) -> Appetite:
+        return Appetite(group=2, lanes=self._threads)
 
     def decode(self, request: Request) -> list[Outcome]:
         outcomes: list[Outcome] = []
@@ -52,9 +56,6 @@ class OpenCv:
                     else [each for each in alike if isinstance(each, DecodeError)]
                 )
         return outcomes
-
-    def close(self) -> None:
-        pass
 
     def _frames(self, pictures: list[Picture]) -> list[Frame]:
         first = pictures[0]
@@ -108,12 +109,9 @@ def _read(path: str, stream: Stream) -> Picture | DecodeError:
         with open(path, "rb", buffering=0) as file:  # cv2.imread fails on non-ASCII paths on Windows
             return _decode(file.readall(), stream)
     except OSError as error:
-        return DecodeError(f"'{path}' cannot be read: {error.strerror}.")
+        return unreadable(path, error)
     except ValueError as error:
-        return DecodeError(
-            f"'{path}' cannot be decoded: {error}.",
-            "Replace the file, or set on_error: skip to go on without it.",
-        )
+        return undecodable(path, str(error))
 
 
 def _decode(data: bytes, stream: Stream) -> Picture:
@@ -121,10 +119,7 @@ def _decode(data: bytes, stream: Stream) -> Picture:
         # A label map's palette is only there for viewing it.
         return read_png(data, indices=stream.kind == "mask" and stream.channel is None)
     if data.startswith(jpeg_file.SIGNATURE):
-        jpeg = jpeg_file.describe(data)
-        if jpeg.bits != 8:
-            raise ValueError(f"{jpeg.bits}-bit JPEG is not supported")
-        return _by_opencv(data, "JPEG", jpeg.orientation)
+        return _by_opencv(data, "JPEG", jpeg_file.describe(data).orientation)
     if data.startswith(tiff_file.SIGNATURES):
         tiff = tiff_file.prepare(prepared := bytearray(data))
         picture = _by_opencv(prepared, "TIFF", tiff.orientation)

@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from framepipe.decode.block import MAX_FRAME_BYTES, MAX_PIXELS
+from framepipe.errors import DecodeError
 
 CUT_SHORT = "the file is cut short"
 
@@ -33,3 +34,10 @@ def check_size(width: int, height: int, pixel_bits: int) -> None:
     size = width * height * pixel_bits // 8
     if size > MAX_FRAME_BYTES:
         raise ValueError(f"its header claims {size:,} bytes of pixels, and the limit is {MAX_FRAME_BYTES:,}")
+
+
+def undecodable(path: str, reason: str) -> DecodeError:
+    return DecodeError(
+        f"'{path}' cannot be decoded: {reason}.",
+        "Replace the file, or set on_error: skip to go on without it.",
+    )

@@ -81,7 +81,7 @@ def _unfilter(rows: memoryview, stride: int, pixel_bytes: int) -> NDArray[np.uin
         plane = codec.decode(av.Packet(wrapped))[0].planes[0]
     except av.FFmpegError as error:
         raise ValueError(f"FFmpeg cannot unfilter {width}x{height} pixels ({error.strerror})") from None
-    return np.ndarray((height, stride - 1), np.uint8, plane, strides=(plane.line_size, 1))
+    return np.ndarray((height, stride - 1), np.uint8, memoryview(plane), strides=(plane.line_size, 1))
 
 
 def _chunk(name: bytes, body: bytes | bytearray) -> tuple[bytes | bytearray, ...]:

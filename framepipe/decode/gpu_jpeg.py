@@ -1,0 +1,209 @@
+"""What the GPU JPEG decoders share: reading files, judging headers, and laying frames out."""
+
+import ctypes
+import importlib
+import sys
+from abc import abstractmethod
+from collections.abc import Iterator
+from itertools import groupby
+from types import ModuleType
+from typing import ClassVar, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from framepipe.catalog.source import Media
+from framepipe.decode import jpeg_file
+from framepipe.decode.block import Block, Frame
+from framepipe.decode.files import Files, parts_within, read_files
+from framepipe.decode.jpeg_file import JpegInfo
+from framepipe.decode.picture import undecodable
+from framepipe.decode.protocol import Appetite, Declined, Decoder, Outcome, Request
+from framepipe.device.transfer import wait
+from framepipe.errors import DecodeError, DeviceError
+
+_SAMPLINGS = {(0x11,), (0x22,), (0x11, 0x11, 0x11), (0x21, 0x11, 0x11), (0x22, 0x11, 0x11)}
+
+
+class Lane(Protocol):
+    """One instance of a library's decoder, used by one thread at a time."""
+
+    planar: bool
+    """Whether it writes `[3,H,W]` or `[H,W,3]`."""
+
+    def decode(self, files: list[NDArray[np.uint8]], headers: list[JpegInfo], out: Tensor) -> list[bool]:
+        """Write RGB frames end to end into `out`, on the current stream. Says which files it could decode."""
+
+    def close(self) -> None: ...
+
+
+class GpuJpeg(Decoder):
+    name: ClassVar[str]
+    media: ClassVar[frozenset[Media]] = frozenset({Media.JPEG})
+    on_gpu: ClassVar[bool] = True
+    group: ClassVar[int] = 128
+    """Files a request."""
+    lanes: ClassVar[int] = 4
+    """Requests at once."""
+
+    def __init__(self, device: torch.device, threads: int) -> None:
+        if device.type != "cuda" or torch.version.hip:
+            raise DeviceError(
+                f"{self.name} decodes on an NVIDIA GPU, and the device is {str(device)!r}.",
+                "Set decoder: auto or cpu.",
+            )
+        self._device, self._threads = device, max(1, threads // self.lanes)
+        with torch.cuda.device(device):
+            self._idle = [self._open_lane()]
+
+    @abstractmethod
+    def _open_lane(self) -> Lane:
+        """Raises a `DeviceError` if the library is missing or cannot work."""
+
+    def appetite(self, video: object) -> Appetite:
+        return Appetite(self.group, self.lanes)
+
+    def decode(self, request: Request) -> list[Outcome]:
+        if request.stream.kind != "image":
+            return [Declined(f"{request.stream.kind} must be exact, and GPUs round JPEG differently")] * len(
+                request.paths
+            )
+        try:
+            lane = self._idle.pop()
+        except IndexError:
+            lane = self._open_lane()
+        try:
+            limit = request.scratch_limit
+            return [
+                outcome
+                for at in range(0, len(request.paths), self.group)
+                for files in read_files(request.paths[at : at + self.group], self._device, limit)
+                for outcome in self._decode_files(lane, files, limit)
+            ]
+        finally:
+            self._idle.append(lane)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def _decode_files(self, lane: Lane, files: Files, limit: int) -> list[Outcome]:
+        contents = files.contents()
+        outcomes: dict[int, Outcome] = dict(files.errors)
+        taken: dict[int, JpegInfo] = {}
+        for row, verdict in _judge(files):
+            if isinstance(verdict, JpegInfo):
+                taken[row] = verdict
+            else:
+                outcomes[row] = verdict
+        rows, headers = list(taken), list(taken.values())
+        sizes = np.array([3 * header.width * header.height for header in headers], np.int64)
+        for part in parts_within(2 * sizes, limit):  # the libraries keep about two copies of their own
+            out = torch.empty(int(sizes[part].sum()), dtype=torch.uint8, device=self._device)
+            try:
+                decoded = lane.decode([contents[row] for row in rows[part]], headers[part], out)
+            finally:
+                wait(self._device)  # torch does not know that the library is using the files' buffer
+            for row, frame, sound in zip(
+                rows[part], _frames(out, headers[part], lane.planar), decoded, strict=True
+            ):
+                outcomes[row] = frame if sound else undecodable(files.paths[row], "its image data is damaged")
+        return [outcomes[row] for row in range(len(contents))]
+
+
+def import_library(module: str, install: str) -> ModuleType:
+    """One of NVIDIA's libraries, if it is there and the driver is new enough for it.
+
+    `install` is its requirement for pip, with `{}` for CUDA's major version.
+    """
+    driver = _driver_version() // 1000
+    if driver < 12:
+        raise DeviceError(
+            f"{module} needs a driver for CUDA 12 or later, and this one is for CUDA {driver}.",
+            "Update the NVIDIA driver.",
+        )
+    command = f'pip install "{install.format(min(driver, 13))}"'
+    try:
+        library = importlib.import_module(module)
+    except (ImportError, OSError) as error:
+        raise DeviceError(f"{module} cannot be imported: {error}.", command) from None
+    built_for = int(str(library.__cuda_version__)[:2])
+    if built_for > driver:
+        raise DeviceError(
+            f"{module} is built for CUDA {built_for}, and the NVIDIA driver is for CUDA {driver}.",
+            f"Update the driver, or uninstall that build and run: {command}",
+        )
+    return library
+
+
+def _driver_version() -> int:
+    version = ctypes.c_int()
+    driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    return version.value
+
+
+def why_declined(header: JpegInfo) -> str | None:
+    """Why a GPU would not decode this file as libjpeg-turbo does, if it would not."""
+    if header.process not in (jpeg_file.BASELINE, jpeg_file.EXTENDED, jpeg_file.PROGRESSIVE):
+        return "arithmetic-coded or lossless JPEG"
+    if len(header.sampling) == 4:
+        return "CMYK JPEG"
+    if header.is_rgb:
+        return "JPEG that stores RGB"
+    if header.sampling not in _SAMPLINGS:
+        return "JPEG with chroma other than 4:4:4, 4:2:2 or 4:2:0"
+    if not header.has_huffman_tables:
+        return "JPEG without Huffman tables"
+    return None
+
+
+def _judge(files: Files) -> Iterator[tuple[int, JpegInfo | Declined | DecodeError]]:
+    """The header of each file that was read, or why it goes no further."""
+    buffer = files.buffer.numpy().data
+    known, header = b"", None
+    for row, (start, size) in enumerate(zip(files.offsets.tolist(), files.sizes.tolist(), strict=True)):
+        if row in files.errors:
+            continue
+        view = buffer[start : start + size]
+        # Frames from one camera or encoder mostly have the same header, byte for byte.
+        if header and view[-2:] == jpeg_file.END and bytes(view[: header.scan]) == known:
+            yield row, header
+            continue
+        verdict = _verdict(files.paths[row], data := bytes(view))
+        if isinstance(verdict, JpegInfo):
+            known, header = data[: verdict.scan], verdict
+        yield row, verdict
+
+
+def _verdict(path: str, data: bytes) -> JpegInfo | Declined | DecodeError:
+    if not data:
+        return undecodable(path, "the file is empty")
+    if not data.startswith(jpeg_file.SIGNATURE):
+        return Declined("not a JPEG file, despite its name")
+    try:
+        header = jpeg_file.describe(data)
+    except ValueError as error:
+        return undecodable(path, str(error))
+    reason = why_declined(header)
+    return header if reason is None else Declined(reason)
+
+
+def _frames(out: Tensor, headers: list[JpegInfo], planar: bool) -> list[Frame]:
+    frames: list[Frame] = []
+    start = 0
+    for (height, width, grey, orientation), run in groupby(
+        (header.height, header.width, len(header.sampling) == 1, header.orientation) for header in headers
+    ):
+        count = len(list(run))
+        flat = out[start : (start := start + count * 3 * height * width)]
+        pixels = (
+            flat.view(count, 3, height, width)
+            if planar
+            else flat.view(count, height, width, 3).permute(0, 3, 1, 2)
+        )
+        block = Block(pixels[:, :1].contiguous() if grey else pixels, orientation=orientation)
+        frames += [Frame(block, row) for row in range(count)]
+    return frames

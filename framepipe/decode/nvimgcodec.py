@@ -1,0 +1,166 @@
+"""JPEG on the GPU through nvImageCodec, straight into torch's memory. It has wheels for Windows too.
+
+This calls the library's C interface. Its Python one gives up the GIL four times a file, and each time
+has to wait for the consumer to give it back.
+"""
+
+import ctypes
+import functools
+from ctypes import byref, c_size_t, c_uint32, c_void_p
+from pathlib import Path
+from typing import Any, ClassVar
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from framepipe.decode import jpeg_file
+from framepipe.decode import nvimgcodec_api as api
+from framepipe.decode.gpu_jpeg import GpuJpeg, Lane, import_library
+from framepipe.decode.jpeg_file import JpegInfo
+from framepipe.device.transfer import wait
+from framepipe.errors import DeviceError
+
+_REQUIREMENT = f"nvidia-nvimgcodec-cu{{}}[nvjpeg]=={api.VERSION}.*"
+_BACKENDS = (api.HARDWARE_BACKEND, api.HYBRID_BACKEND)
+_OPTIONS = b":fancy_upsampling=1"  # as libjpeg-turbo does
+
+
+class NvImgCodec(GpuJpeg):
+    name: ClassVar[str] = "nvimgcodec"
+
+    def __init__(self, device: torch.device, threads: int) -> None:
+        super().__init__(device, threads)
+        # The library starts even without a working nvJPEG, and then fails every file.
+        sample = cv2.imencode(".jpg", np.zeros((64, 64, 3), np.uint8))[1].ravel()
+        out = torch.empty(3 * 64 * 64, dtype=torch.uint8, device=device)
+        (works,) = self._idle[0].decode([sample], [jpeg_file.describe(sample.tobytes())], out)
+        wait(device)
+        if not works:
+            self.close()
+            raise DeviceError(
+                "nvImageCodec cannot decode JPEG on this GPU; nvJPEG may be missing.", _library().install
+            )
+
+    def _open_lane(self) -> Lane:
+        return _Lane(_library(), self._device, self._threads)
+
+
+class _Library:
+    def __init__(self) -> None:
+        package = import_library("nvidia.nvimgcodec", _REQUIREMENT)
+        self.install = f'pip install "{_REQUIREMENT.format(str(package.__cuda_version__)[:2])}"'
+        folder = Path(package.__path__[0])
+        found = [*folder.glob("libnvimgcodec.so*"), *folder.rglob("nvimgcodec*.dll")]
+        if not package.__version__.startswith(f"{api.VERSION}.") or not found:
+            raise DeviceError(
+                f"nvImageCodec is version {package.__version__}; framepipe needs {api.VERSION}.", self.install
+            )
+        # On Windows it asks for nvJPEG by name alone, which works once that is loaded.
+        for nvjpeg in folder.parent.glob("*/bin/**/nvjpeg64_*.dll"):
+            ctypes.CDLL(str(nvjpeg))
+        # Calls that return at once keep the GIL.
+        self.quick, self.slow = ctypes.PyDLL(str(found[0])), ctypes.CDLL(str(found[0]))
+        self.instance = c_void_p()
+        info = api.InstanceInfo(load_builtin_modules=1, load_extension_modules=1)
+        _check(self.slow.nvimgcodecInstanceCreate(byref(self.instance), byref(info)))
+
+
+_library = functools.cache(_Library)
+
+
+class _Lane:
+    planar = True
+
+    def __init__(self, library: _Library, device: torch.device, threads: int) -> None:
+        self._library, self._device = library, device
+        # Without a load hint the hardware engine, if any, takes all that it can: a split would make a
+        # file's pixels depend on its place in the group.
+        whole = api.BackendParams(load_hint=1.0, load_hint_policy=api.IGNORE_LOAD_HINT)
+        self._backends = (api.Backend * len(_BACKENDS))(
+            *(api.Backend(kind=kind, params=whole) for kind in _BACKENDS)
+        )
+        params = api.ExecutionParams(
+            max_num_cpu_threads=threads,
+            device_id=device.index,
+            num_backends=len(_BACKENDS),
+            backends=self._backends,
+        )
+        self._decoder = c_void_p()
+        _check(
+            library.slow.nvimgcodecDecoderCreate(
+                library.instance, byref(self._decoder), byref(params), _OPTIONS
+            )
+        )
+        # Creating an object on a handle that already has one reuses it.
+        self._sources: list[c_void_p] = []
+        self._targets: list[c_void_p] = []
+
+    def decode(self, files: list[NDArray[np.uint8]], headers: list[JpegInfo], out: Tensor) -> list[bool]:
+        quick, instance = self._library.quick, self._library.instance
+        while len(self._sources) < len(files):
+            self._sources.append(c_void_p())
+            self._targets.append(c_void_p())
+        address, stream = out.data_ptr(), torch.cuda.current_stream(self._device).cuda_stream
+        layout = functools.cache(functools.partial(_planar_rgb, stream))
+        parsed = []
+        for row, (file, header) in enumerate(zip(files, headers, strict=True)):
+            info = layout(header.width, header.height)
+            info.buffer, address = address, address + 3 * header.width * header.height
+            _check(quick.nvimgcodecImageCreate(instance, byref(self._targets[row]), byref(info)))
+            start, size = byref(ctypes.c_char.from_buffer(file.data)), c_size_t(len(file))
+            if not quick.nvimgcodecCodeStreamCreateFromHostMem(
+                instance, byref(self._sources[row]), start, size, None
+            ):
+                parsed.append(row)
+        statuses = dict(zip(parsed, self._run(parsed) if parsed else (), strict=True))
+        return [statuses.get(row) == api.SUCCESS for row in range(len(files))]
+
+    def close(self) -> None:
+        self._library.slow.nvimgcodecDecoderDestroy(self._decoder)
+        for source in filter(None, self._sources):
+            self._library.quick.nvimgcodecCodeStreamDestroy(source)
+        for target in filter(None, self._targets):
+            self._library.quick.nvimgcodecImageDestroy(target)
+
+    def _run(self, rows: list[int]) -> list[int]:
+        quick, slow, count = self._library.quick, self._library.slow, len(rows)
+        sources = (c_void_p * count)(*(self._sources[row] for row in rows))
+        targets = (c_void_p * count)(*(self._targets[row] for row in rows))
+        params, future, statuses = api.DecodeParams(), c_void_p(), (c_uint32 * count)()
+        _check(
+            slow.nvimgcodecDecoderDecode(self._decoder, sources, targets, count, byref(params), byref(future))
+        )
+        try:
+            _check(slow.nvimgcodecFutureWaitForAll(future))
+            _check(quick.nvimgcodecFutureGetProcessingStatus(future, statuses, byref(c_size_t(count))))
+        finally:
+            quick.nvimgcodecFutureDestroy(future)
+        return list(statuses)
+
+
+def _planar_rgb(stream: int, width: int, height: int) -> Any:
+    info = api.ImageInfo(
+        color_spec=api.SRGB,
+        sample_format=api.PLANAR_RGB,
+        orientation=api.Orientation(),
+        num_planes=3,
+        buffer_kind=api.DEVICE_BUFFER,
+        cuda_stream=stream,
+    )
+    plane = api.Plane(
+        width=width, height=height, row_stride=width, num_channels=1, sample_type=api.UINT8, precision=8
+    )
+    info.planes[:3] = [plane] * 3
+    return info
+
+
+def _check(status: int) -> None:
+    if status in api.ALLOCATOR_FAILURES:
+        raise torch.cuda.OutOfMemoryError("nvImageCodec ran out of memory")
+    if status:
+        raise DeviceError(
+            f"nvImageCodec failed with status {status}.", "Set decoder: opencv to go on without it."
+        )
