@@ -8,6 +8,7 @@ from typing import Any
 
 import PyNvVideoCodec as nvc
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from benchmarks.contenders.dataloader import tuned_batches
 from benchmarks.timing import in_threads, steady
@@ -56,7 +57,7 @@ def _batches(
         with torch.cuda.stream(stream):
             # Cloned, because the decoder reuses a frame's memory at the next packet.
             copies = [
-                part(torch.from_dlpack(frame)).clone() for frame in itertools.islice(frames, trial.batch_size)
+                part(from_dlpack(frame)).clone() for frame in itertools.islice(frames, trial.batch_size)
             ]
             batch = torch.stack(copies)
         stream.synchronize()

@@ -1,0 +1,107 @@
+import json
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import av
+import pytest
+
+from benchmarks import timing, workloads
+from benchmarks.machine import ROOT
+from benchmarks.trial import Trial
+from benchmarks.verify import verify
+from framepipe import Pipeline
+
+
+@pytest.fixture(scope="module")
+def work(tmp_path_factory, sample_media):
+    folder = tmp_path_factory.mktemp("work")
+    workloads.build(sample_media, folder, workloads.TINY)
+    return folder
+
+
+@pytest.fixture
+def trial(work):
+    return Trial(work, workloads.TINY, "png", batch_size=4, device="cpu", seconds=1, repeats=3)
+
+
+@pytest.fixture
+def wait(monkeypatch):
+    """Stops the clock, and gives the function that moves it."""
+    waits = []
+    monkeypatch.setattr(time, "perf_counter", lambda: sum(waits))
+    return waits.append
+
+
+def benchmark(pairs, work, out, *flags):
+    command = ["-m", "benchmarks", pairs, "--work", work, "--out", out, "--tiny", "--seconds", "0.01"]
+    done = subprocess.run([sys.executable, *command, *flags], cwd=ROOT, capture_output=True, text=True)
+    return done, json.loads(out.read_text())
+
+
+def test_a_run_measures_checks_and_judges(sample_media, work, tmp_path):
+    flags = ["--only", "cpu_jpeg,video", "--contenders", "framepipe,dataloader,pyav", "--repeats", "2"]
+    done, run = benchmark(sample_media, work, tmp_path / "run.json", *flags)
+    assert done.returncode == 0, done.stderr
+    ours, peer = run["cases"]["cpu_jpeg"].values()
+    assert ours["checked"] == 4 and run["cases"]["video"]["framepipe"]["checked"] == 6
+    assert set(ours["decoders"]) == {"img", "depth"}
+    assert ours["rate"]["repeats"] == peer["rate"]["repeats"] == 2
+    speed = next(target for target in run["targets"] if target["case"] == "cpu_jpeg")
+    assert speed["value"] == pytest.approx(ours["rate"]["median"] / peer["rate"]["median"], abs=1e-3)
+
+
+def test_a_contender_past_its_limit_is_recorded_and_the_run_goes_on(sample_media, work, tmp_path):
+    flags = ["--only", "cpu_png", "--seconds", "100", "--limit", "0.01"]
+    done, run = benchmark(sample_media, work, tmp_path / "run.json", *flags)
+    assert done.returncode == 1
+    assert [outcome["reason"] for outcome in run["cases"]["cpu_png"].values()] == [
+        "no result within 0.01 s"
+    ] * 2
+    assert {target["verdict"] for target in run["targets"]} == {"not measured"}
+
+
+def test_a_repeated_clip_has_every_frame_and_regular_keyframes(work):
+    with av.open(str(work / "video" / "rgb.mp4")) as container:
+        frames = [(round(frame.time * 30), frame.key_frame) for frame in container.decode(video=0)]
+    assert frames == [(number, number % 8 == 0) for number in range(48)]
+
+
+def test_building_never_writes_over_other_files(sample_media, work):
+    with pytest.raises(SystemExit, match="Use an empty folder"):
+        workloads.build(sample_media, work, replace(workloads.TINY, png=9))
+
+
+@pytest.mark.parametrize("stream", ["img", "depth"])
+@pytest.mark.parametrize(
+    ("folder", "img", "depth"), [("png", "rgb", "depth"), ("video", "rgb.mp4", "depth.mp4")]
+)
+def test_the_check_notices_one_wrong_value(work, folder, img, depth, stream):
+    with Pipeline(root=work / folder, img=img, depth=depth, device="cpu") as pipeline:
+        batch = pipeline.fetch([5, 6])
+    assert verify([batch], work / folder / depth) == 4
+    batch[stream][1, 0, 7, 7] += 3
+    with pytest.raises(ValueError, match="differs from a CPU decode"):
+        verify([batch], work / folder / depth)
+
+
+def test_steady_timing_is_not_swayed_by_a_backlog_or_by_bursts(trial, wait):
+    def four_workers():  # each makes 10 samples in 0.8 s, and has two batches ready
+        wait(30)
+        yield from [10] * 8
+        while True:
+            wait(0.8)
+            yield from [10] * 4
+
+    rate = timing.steady(trial, four_workers(), burst=4).rate
+    assert (rate.min, rate.max) == pytest.approx((50, 50))
+
+
+def test_whole_epochs_are_charged_for_their_start(trial, wait):
+    def epoch():
+        wait(0.4)
+        yield from [10] * 4
+
+    rate = timing.whole_epochs(trial, epoch).rate
+    assert (rate.min, rate.max) == pytest.approx((100, 100))
