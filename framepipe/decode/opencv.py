@@ -121,11 +121,7 @@ def _decode(data: bytes, stream: Stream) -> Picture:
     if data.startswith(jpeg_file.SIGNATURE):
         return _by_opencv(data, "JPEG", jpeg_file.describe(data).orientation)
     if data.startswith(tiff_file.SIGNATURES):
-        tiff = tiff_file.prepare(prepared := bytearray(data))
-        picture = _by_opencv(prepared, "TIFF", tiff.orientation)
-        if tiff.bits == 1:  # OpenCV gives 0 and 255
-            picture.samples, picture.bits = picture.samples >> 7, 1
-        return picture
+        return _read_tiff(bytearray(data), as_light=stream.kind == "image")
     if data.startswith(pnm_file.SIGNATURES):
         return pnm_file.read_pnm(data, as_light=stream.kind == "image")
     if data.startswith(b"RIFF") and data.startswith(b"WEBP", 8):
@@ -136,6 +132,16 @@ def _decode(data: bytes, stream: Stream) -> Picture:
     if not data:
         raise ValueError("the file is empty")
     raise ValueError(f"it starts with {data[:8]!r}, so it is no PNG, JPEG, TIFF, WebP, BMP, PGM or PPM file")
+
+
+def _read_tiff(data: bytearray, *, as_light: bool) -> Picture:
+    info = tiff_file.prepare(data)
+    picture = _by_opencv(data, "TIFF", info.orientation)
+    if info.bits == 1:  # OpenCV gives 0 and 255
+        picture.samples, picture.bits = picture.samples >> 7, 1
+    if as_light and info.white_is_zero and picture.bits:
+        picture.samples = (1 << picture.bits) - 1 - picture.samples
+    return picture
 
 
 def _by_opencv(data: bytes | bytearray, name: str, orientation: int) -> Picture:

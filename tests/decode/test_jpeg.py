@@ -1,0 +1,218 @@
+"""Every JPEG decoder gives the same answer."""
+
+import io
+import sys
+import threading
+
+import cv2
+import numpy as np
+import psutil
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+
+from framepipe import DecodeError, DeviceError, Pipeline
+from framepipe.decode import jpeg_file
+from framepipe.decode.choose import open_decoder
+from framepipe.decode.gpu_jpeg import why_declined
+from tests.decode.still_files import by_pillow, exif, noise, request, samples, write
+
+GPU_DECODERS = [
+    pytest.param(name, marks=pytest.mark.gpu)
+    for name in ["nvimgcodec", *(["dali"] if sys.platform == "linux" else [])]
+]
+CUDA = torch.device("cuda:0")
+
+
+def saturated(height, width, seed=0):
+    """Squares of the purest colours, whose edges fall anywhere in JPEG's blocks."""
+    squares = 255 * (noise((height // 13 + 1, width // 13 + 1, 3), seed=seed) % 2)
+    return np.ascontiguousarray(squares.repeat(13, 0).repeat(13, 1)[:height, :width])
+
+
+def jpeg(picture, **options):
+    return by_pillow(picture, "JPEG", **{"quality": 90, **options})
+
+
+PICTURE = saturated(250, 330)
+PLAIN = jpeg(PICTURE)
+TAKEN = {
+    "420": PLAIN,
+    "422": jpeg(PICTURE, subsampling="4:2:2"),
+    "444": jpeg(PICTURE, subsampling="4:4:4"),
+    "grey": jpeg(PICTURE[..., 0]),
+    "progressive": jpeg(PICTURE, progressive=True),
+    "odd": jpeg(saturated(251, 333)),
+    "coarse": jpeg(PICTURE, quality=10, optimize=True),
+    "rotated": jpeg(PICTURE, exif=exif(6)),
+    "trailing": PLAIN + b"a phone's video clip",
+}
+DECLINED = {
+    "CMYK": jpeg(Image.fromarray(PICTURE).convert("CMYK")),
+    "stores RGB": jpeg(PICTURE, keep_rgb=True),
+    "chroma other than": cv2.imencode(".jpg", PICTURE, [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, 0x411111])[
+        1
+    ].tobytes(),
+    "without Huffman tables": PLAIN[: PLAIN.index(b"\xff\xc4")] + PLAIN[PLAIN.index(b"\xff\xda") :],
+}
+
+
+@pytest.fixture(
+    params=[
+        ("opencv", "cpu"),
+        pytest.param(("opencv", "cuda:0"), marks=pytest.mark.gpu),
+        *(pytest.param((each.values[0], "cuda:0"), marks=each.marks) for each in GPU_DECODERS),
+    ],
+    ids="-".join,
+)
+def route(request):
+    return dict(zip(("decoder", "device"), request.param, strict=True))
+
+
+def libjpeg(source):
+    with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
+        return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
+
+
+def assert_close(pixels, expected, name=""):
+    if isinstance(pixels, torch.Tensor):
+        pixels = pixels.permute(1, 2, 0).cpu().numpy()
+    assert pixels.shape == expected.shape, name
+    assert (np.abs(pixels.astype(np.int16) - expected) <= 3).mean() >= 0.99, name
+
+
+def folder(path, contents):
+    return [write(path / f"{number}.jpg", content) for number, content in enumerate(contents)]
+
+
+def check_all(count, route, **keys):
+    with Pipeline(**route, **keys) as pipe:
+        for batch in pipe:
+            assert batch.img.device == torch.device(route["device"])
+            for pixels, path in zip(batch.img, batch.file, strict=True):
+                assert_close(pixels, libjpeg(path), path)
+        assert pipe.stats()["frames"]["img"] == {route["decoder"]: count}
+
+
+def test_redwood(data, route):
+    check_all(30, route, img=data / "redwood_livingroom1" / "image", batch_size=8)
+
+
+def test_every_exif_orientation_comes_upright(data, route):
+    check_all(8, route, img=data / "jpeg_exif_orientation", batch_size=8)
+
+
+def test_kinds_and_sizes_mix_in_one_folder(tmp_path, route):
+    folder(tmp_path, TAKEN.values())
+    check_all(len(TAKEN), route, img=tmp_path)
+
+
+def test_a_damaged_file_spares_its_neighbours(tmp_path, route):
+    tables = PLAIN.index(b"\xff\xc4") + 5
+    damaged = {3: PLAIN[:5000], 4: b"", 9: PLAIN[:tables] + b"\xee" * 10 + PLAIN[tables + 10 :]}
+    contents = [damaged.get(number, jpeg(saturated(250, 330, number))) for number in range(12)]
+    folder(tmp_path, contents)
+    with Pipeline(img=tmp_path, on_error="skip", max_skipped=3, **route) as pipe:
+        frames = {int(batch.index): batch.img[0] for batch in pipe}
+        stats = pipe.stats()
+    assert stats["frames"]["img"] == {route["decoder"]: 9}
+    assert [f"{each['index']}.jpg' cannot be decoded" in each["error"] for each in stats["skipped"]] == [
+        True
+    ] * 3
+    assert set(frames) == set(range(12)) - set(damaged)
+    for number, pixels in frames.items():
+        assert_close(pixels, libjpeg(contents[number]))
+
+
+def test_auto_gives_the_host_what_a_gpu_would_decode_differently(tmp_path, device):
+    contents = [PLAIN, *DECLINED.values(), by_pillow(PICTURE, "PNG")]
+    folder(tmp_path, contents)
+    with Pipeline(img=tmp_path, device=device, batch_size=len(contents)) as pipe:
+        (batch,) = pipe
+        counts = pipe.stats()["frames"]["img"]
+    assert counts["opencv"] == len(contents) - (device.type == "cuda")
+    for pixels, content in zip(batch.img, contents, strict=True):
+        assert_close(pixels, libjpeg(content))
+
+
+def test_depth_in_jpeg_is_the_same_on_every_device(tmp_path, device):
+    folder(tmp_path / "img", [PLAIN])
+    folder(tmp_path / "depth", [TAKEN["grey"]])
+    with Pipeline(root=tmp_path, img="img", depth="depth", device=device) as pipe:
+        (batch,) = pipe
+        assert pipe.stats()["frames"]["depth"] == {"opencv": 1}
+    np.testing.assert_array_equal(batch.depth[0, 0].cpu(), libjpeg(TAKEN["grey"])[..., 0])
+
+
+def test_the_header_alone_decides_what_a_gpu_takes():
+    assert [why_declined(jpeg_file.describe(content)) for content in TAKEN.values()] == [None] * len(TAKEN)
+    for reason, content in DECLINED.items():
+        assert reason in why_declined(jpeg_file.describe(content))
+
+
+@given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 8), st.booleans(), st.binary(max_size=30))
+def test_headers_are_read_right(width, height, orientation, progressive, junk):
+    # A comment may hold anything, such as a whole thumbnail.
+    content = jpeg(
+        noise((height, width, 3)),
+        exif=exif(orientation),
+        progressive=progressive,
+        comment=junk + PLAIN[:700] + jpeg_file.END,
+    )
+    header = jpeg_file.describe(content + junk)
+    assert (header.width, header.height, header.orientation) == (width, height, orientation)
+    assert header.process == (jpeg_file.PROGRESSIVE if progressive else jpeg_file.BASELINE)
+    with pytest.raises(ValueError, match="cut short"):
+        jpeg_file.describe(content[: -1 - len(junk)])
+
+
+@pytest.mark.parametrize("name", GPU_DECODERS)
+def test_a_decoder_asked_for_by_name_does_not_fall_back(tmp_path, name):
+    folder(tmp_path, [DECLINED["stores RGB"]])
+    with pytest.raises(DecodeError, match=rf"{name} cannot decode .*0\.jpg.*stores RGB"):
+        list(Pipeline(img=tmp_path, decoder=name))
+
+
+@pytest.mark.parametrize("name", GPU_DECODERS)
+def test_pixels_do_not_depend_on_the_group_or_the_thread(tmp_path, name):
+    paths = folder(tmp_path, [*TAKEN.values(), *(jpeg(saturated(96, 128, seed)) for seed in range(150))])
+    decoder = open_decoder(name, CUDA, 4)
+    alone = [samples(decoder.decode(request([path]))[0]) for path in paths]
+    together = {}
+
+    def work(limit):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            together[limit] = [
+                samples(frame) for frame in decoder.decode(request(paths, scratch_limit=limit))
+            ]
+
+    threads = [threading.Thread(target=work, args=(1 << shift,)) for shift in (16, 20, 28)]
+    for step in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            step(thread)
+    decoder.close()
+    assert len(together) == 3
+    for frames in together.values():
+        assert [np.array_equal(*pair) for pair in zip(frames, alone, strict=True)] == [True] * len(paths)
+
+
+@pytest.mark.parametrize("name", GPU_DECODERS)
+def test_close_leaves_no_thread_or_descriptor(tmp_path, name):
+    paths, process = folder(tmp_path, TAKEN.values()), psutil.Process()
+    held, decoders = [], []
+    for _ in range(4):
+        decoders.append(open_decoder(name, CUDA, 8))
+        assert_close(samples(decoders[-1].decode(request(paths))[0]), libjpeg(PLAIN))
+        decoders[-1].close()
+        held.append((process.num_threads(), process.num_handles() if psutil.WINDOWS else process.num_fds()))
+    assert (np.array(held[-1]) <= held[0]).all(), held  # the first round starts the driver's own
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(sys.platform != "linux", reason="DALI exists for Linux only")
+def test_a_missing_library_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "nvidia.dali", None)
+    with pytest.raises(DeviceError, match=r'pip install "nvidia-dali-cuda1[23]0'):
+        open_decoder("dali", CUDA, 1)
