@@ -1,10 +1,14 @@
 """The table of paired frames."""
 
+import hashlib
+import os
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from framepipe.catalog.names import distinctive
 from framepipe.catalog.source import Source
 
 ABSENT = -1
@@ -34,3 +38,28 @@ class Catalog:
     def sequences(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """The number of each row's sequence."""
         return np.searchsorted(self.sequence_first, rows, side="right") - 1
+
+    def fingerprint(self) -> dict[str, Any]:
+        """A small, JSON-safe summary that is the same wherever the data lies, and changes when it does.
+
+        It covers every file's name, the pairing and the timestamps. Of the contents it covers only the
+        size of each stream's first file, so that a damaged frame can be mended before resuming.
+        """
+        digest = hashlib.sha256(self.sequence_first.astype("<i8").tobytes())
+        digest.update(np.nan_to_num(self.timestamps).astype("<f8").tobytes())
+        for name, source in sorted(self.sources.items()):
+            frames = self.frames[name]
+            files, numbers = source.locate(frames[frames != ABSENT])
+            used, order = np.unique(files, return_inverse=True)
+            paths = [source.paths[file] for file in used.tolist()]
+            sizes = [str(os.path.getsize(path)) for path in paths[:1] if os.path.exists(path)]
+            digest.update("\0".join([name, *sizes, *distinctive(paths)]).encode(errors="surrogatepass"))
+            digest.update(np.concatenate([order, numbers, np.flatnonzero(frames == ABSENT)], dtype="<i8"))
+        first, last = map(os.path.basename, self.sources["img"].names(self.frames["img"][[0, -1]]))
+        return {
+            "frames": len(self),
+            "sequences": len(self.sequence_names),
+            "first": first,
+            "last": last,
+            "digest": digest.hexdigest()[:16],
+        }

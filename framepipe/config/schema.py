@@ -1,48 +1,195 @@
 """Every key of a pipeline, for YAML files, keywords and flags alike."""
 
+import re
 from typing import Any, Literal
 
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
+
+from framepipe.config.camera import Camera
 from framepipe.config.model import Model
+from framepipe.config.output import Output, Steps
+from framepipe.config.pair import Pair
+from framepipe.config.scalars import ByteSize, Count, Integer, Natural, Seed, Threads
 from framepipe.config.stream import DecoderName, Stream
+from framepipe.config.transforms import Transform
+
+# What a `Batch` already answers to. It is spelt out because importing `Batch` imports torch.
+RESERVED_NAMES = frozenset(
+    {"img", "depth", "file", "valid", "index", "timestamp", "repeated", "sequence", "padded"}
+    | {"intrinsics", "pose", "pose_valid", "extra", "to"}
+)
 
 
 class Window(Model):
-    length: int
-    stride: int = 1
-    dilation: int = 1
+    """Runs of frames as samples. A window never crosses from one sequence to the next."""
+
+    length: Count
+    """Frames in a window."""
+    stride: Count = 1
+    """Frames from one window's start to the next's."""
+    dilation: Count = 1
+    """Frames from each of a window's frames to the next."""
     pad: bool = False
+    """Keep windows that run past a sequence's end; they repeat its last frame, flagged in `padded`."""
 
 
 class Shard(Model):
-    rank: int | None = None
-    world_size: int | None = None
+    """This process's share of each epoch."""
+
+    rank: Natural | None = None
+    """This process's number, from 0. By default it comes from torch.distributed, torchrun or Ray Train."""
+    world_size: Count | None = None
+    """The number of processes."""
     even: bool = True
+    """Give every rank the same number of steps, with fillers flagged in `repeated`."""
+
+    @model_validator(mode="after")
+    def _rank_in_world(self) -> "Shard":
+        if self.rank is not None and self.world_size is not None and self.rank >= self.world_size:
+            raise ValueError("should have a rank below its world_size, since ranks count from 0")
+        return self
 
 
 class Config(Model):
+    """A framepipe pipeline."""
+
     version: Literal[1] = 1
+    """The version of these keys."""
+    preset: str | None = None
+    """A bundled pipeline, which the other keys override."""
+    root: str | tuple[str, ...] = "."
+    """The folder that inputs are relative to; by default the YAML file's. A list or glob gives sequences."""
     img: Stream
+    """The colour frames: a folder, glob, %06d pattern, list of files, video, or .npy/.npz stack."""
     depth: Stream | None = None
-    extra: dict[str, Stream] = {}
+    """The depth frames, given in the same ways."""
+    extra: dict[str, Stream] = Field(default_factory=dict)
+    """Further streams by name: flow, masks, confidence, a second camera."""
+    pair: Pair = Pair()
+    """How each image finds its frame of the other streams."""
+    camera: Camera = Camera()
+    """Intrinsics and poses."""
+    start: Integer | None = None
+    """The first of each sequence's samples to take. A negative number counts from the end."""
+    stop: Integer | None = None
+    """The sample of each sequence to stop before. A negative number counts from the end."""
+    step: Count = 1
+    """Take every n-th sample of each sequence."""
     window: Window | None = None
-    transforms: tuple[Any, ...] = ()
-    batch_size: int = 1
+    """Deliver runs of frames, on a time axis."""
+    transforms: tuple[Transform, ...] = ()
+    """Applied in order on the device, with one random draw a sample for all its streams."""
+    batch_size: Count = 1
+    """Samples in a batch."""
     shuffle: bool = False
-    seed: int = 0
+    """Take the samples in a new order each epoch."""
+    seed: Seed = 0
+    """Decides the shuffled order and the transforms' draws."""
     drop_last: bool = False
-    sampler: Any = None
-    batch_sampler: Any = None
+    """Leave out an epoch's last batch if it is short."""
+    sampler: SkipJsonSchema[Any] = None
+    """From Python only: an iterable of sample numbers, in place of `shuffle`."""
+    batch_sampler: SkipJsonSchema[Any] = None
+    """From Python only: an iterable of lists of sample numbers, in place of `batch_size` too."""
     shard: Literal["auto", "none"] | Shard | None = None
+    """Needed with several ranks: `auto` gives each rank its share, and `none` gives each everything."""
     on_error: Literal["raise", "skip"] = "raise"
-    max_skipped: int = 100
+    """Whether a damaged frame stops the loop, or its sample is logged and skipped."""
+    max_skipped: Natural = 100
+    """With `on_error: skip`, how many samples may be skipped before the loop stops."""
     cache: Literal["none", "host", "device"] = "none"
-    cache_limit: int | Literal["auto"] = "auto"
+    """Where to keep decoded frames for later epochs."""
+    cache_limit: ByteSize = "auto"
+    """The most that `cache` holds, such as 8GB. What doesn't fit still streams."""
     device: str = "auto"
+    """Where batches are delivered: `cpu`, `cuda`, `cuda:1`, or `auto` for CUDA where there is a GPU."""
     decoder: DecoderName = "auto"
-    threads: int | Literal["auto"] = "auto"
-    memory_limit: int | Literal["auto"] = "auto"
+    """The decoder for every stream that names none."""
+    threads: Threads | Literal["auto"] = "auto"
+    """Threads that read and decode. `auto` is this process's share of the cores."""
+    memory_limit: ByteSize = "auto"
+    """Bounds all read-ahead, on host and device each, such as 2GB. `auto` is a tenth of what is free."""
+    process: Steps = ()
+    """Processors that `framepipe run` applies to each batch."""
+    output: dict[str, Output] = Field(default_factory=dict)
+    """Where `framepipe run` writes each field."""
 
     @property
     def streams(self) -> dict[str, Stream]:
         """Every stream by name, `img` first."""
         return {"img": self.img, **({"depth": self.depth} if self.depth else {}), **self.extra}
+
+    @property
+    def roots(self) -> tuple[str, ...]:
+        """The folders and globs of `root`."""
+        return (self.root,) if isinstance(self.root, str) else self.root
+
+    @field_validator("version", mode="before")
+    @classmethod
+    def _known_version(cls, version: Any) -> Any:
+        if isinstance(version, int) and version > 1:
+            raise ValueError("is newer than this framepipe, which reads version 1; upgrade framepipe")
+        return 1 if version == "1" else version
+
+    @field_validator("root")
+    @classmethod
+    def _some_root(cls, root: str | tuple[str, ...]) -> str | tuple[str, ...]:
+        if not root:
+            raise ValueError("should name at least one folder")
+        return root
+
+    @field_validator("img", "depth", mode="before")
+    @classmethod
+    def _own_kind(cls, stream: Any, info: ValidationInfo) -> Any:
+        kind = "depth" if info.field_name == "depth" else "image"
+        if isinstance(stream, Stream):
+            stream = stream.model_dump(exclude_unset=True)
+        if not isinstance(stream, dict):
+            return stream
+        if stream.get("kind", kind) != kind:
+            raise ValueError(f"is always of kind {kind}; a stream of another kind goes under extra")
+        return {**stream, "kind": kind}
+
+    @field_validator("extra")
+    @classmethod
+    def _free_names(cls, extra: dict[str, Stream]) -> dict[str, Stream]:
+        for name in extra:
+            if not name.isidentifier() or name.startswith("_"):
+                raise ValueError(f"has a stream called {name!r}; use a letter, then letters, digits or _")
+            if name in RESERVED_NAMES or (name.endswith("_valid") and name.removesuffix("_valid") in extra):
+                raise ValueError(f"has a stream called {name!r}, which is a field of Batch; rename it")
+        return extra
+
+    @field_validator("pair")
+    @classmethod
+    def _known_streams(cls, pair: Pair, info: ValidationInfo) -> Pair:
+        if not {"depth", "extra"} <= info.data.keys():
+            return pair  # Those keys are wrong themselves, and are reported.
+        others = [*(["depth"] if info.data["depth"] else []), *info.data["extra"]]
+        for key in ("offset", "offset_s"):
+            if isinstance(offsets := getattr(pair, key), dict) and not offsets.keys() <= set(others):
+                raise ValueError(f"should have an {key} only for: {', '.join(others) or 'no stream'}")
+        if pair.columns is not None:
+            if pair.list is None:
+                raise ValueError("has columns but no list; give the list's path too")
+            if "img" not in pair.columns or len(set(pair.columns)) < len(pair.columns):
+                raise ValueError("should have img among its columns, and no name twice")
+        return pair
+
+    @field_validator("device", mode="before")
+    @classmethod
+    def _device_name(cls, device: Any) -> str:
+        name = str(device).lower()  # A torch.device prints as its name.
+        name = f"cuda:{name}" if name.isdecimal() else name
+        if not re.fullmatch(r"auto|(cpu|cuda)(:\d{1,3})?", name):
+            raise ValueError("should be auto, cpu, cuda, or one GPU such as cuda:1")
+        return name
+
+    @field_validator("sampler", "batch_sampler")
+    @classmethod
+    def _iterable(cls, sampler: Any) -> Any:
+        iterable = hasattr(sampler, "__iter__") or hasattr(sampler, "__getitem__")
+        if sampler is not None and (not iterable or isinstance(sampler, str | bytes | dict)):
+            raise ValueError("should be an iterable of sample numbers, given from Python")
+        return sampler

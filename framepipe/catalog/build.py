@@ -1,0 +1,144 @@
+"""A `Config` into its `Catalog`."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from framepipe.catalog.cameras import intrinsics_of, poses_of
+from framepipe.catalog.catalog import ABSENT, Catalog
+from framepipe.catalog.findings import Findings
+from framepipe.catalog.listing import Listing
+from framepipe.catalog.match import own_times
+from framepipe.catalog.rigid import Floats, unknown
+from framepipe.catalog.sequences import Sequence, find_sequences
+from framepipe.catalog.source import Source
+from framepipe.config.schema import Config
+from framepipe.errors import ConfigError, PairingError
+
+MAX_WARNINGS = 5
+
+_log = logging.getLogger("framepipe")
+
+
+def build_catalog(config: Config) -> Catalog:
+    """List and pair the streams' frames. Raises the first fault, and logs warnings."""
+    findings = Findings()
+    catalog = _build(config, findings)
+    assert catalog is not None
+    for warning in findings.warnings[:MAX_WARNINGS]:
+        _log.warning("%s", warning)
+    if (more := len(findings.warnings) - MAX_WARNINGS) > 0:
+        _log.warning("There are %d more warnings, which `framepipe check` lists.", more)
+    return catalog
+
+
+def examine(config: Config) -> tuple[Catalog | None, Findings]:
+    """Every fault and warning, none raised or logged, and the catalog of what could be paired, if any."""
+    findings = Findings(keep_going=True)
+    return _build(config, findings), findings
+
+
+def _build(config: Config, findings: Findings) -> Catalog | None:
+    sequences = list(find_sequences(config, findings))
+    taken = slice(config.start, config.stop, config.step)
+    sizes = [len(sequence.rows["img"]) for sequence in sequences]
+    kept = [n for n, size in enumerate(sizes) if range(size)[taken]]
+    if not kept:
+        if any(sizes):
+            keys = f"start: {config.start}, stop: {config.stop}".replace("None", "null")
+            findings.fault(ConfigError(f"{keys} leave none of {max(sizes):,} samples", "Widen the slice."))
+        elif not findings.faults:
+            findings.fault(PairingError("No image has a frame in every stream", *findings.warnings[:3]))
+        return None
+    sequences = [sequences[n] for n in kept]
+    intrinsics = None
+    if config.camera.intrinsics:
+        with findings.noting():
+            intrinsics = intrinsics_of(sequences, config.camera.intrinsics)
+    poses, pose_valid = _poses(sequences, taken, config, findings)
+    sequences = [
+        replace(sequence, rows={name: frames[taken] for name, frames in sequence.rows.items()})
+        for sequence in sequences
+    ]
+    return Catalog(
+        sources=_sources(sequences, config),
+        frames={name: _frames(sequences, name) for name in config.streams},
+        sequence_names=_distinct([sequence.name for sequence in sequences]),
+        sequence_first=_firsts([len(sequence.rows["img"]) for sequence in sequences]),
+        timestamps=np.concatenate([_timestamps(sequence, config) for sequence in sequences]),
+        intrinsics=intrinsics,
+        poses=poses,
+        pose_valid=pose_valid,
+    )
+
+
+def _poses(
+    sequences: list[Sequence], taken: slice, config: Config, findings: Findings
+) -> tuple[NDArray[np.float32], NDArray[np.bool_]] | tuple[None, None]:
+    found: list[Floats | None] = [None] * len(sequences)
+    if config.camera.poses:
+        for n, sequence in enumerate(sequences):
+            with findings.noting():
+                found[n] = poses_of(sequence, config.camera.poses, config.pair, findings)
+    if all(each is None for each in found):
+        return None, None
+    runs = zip(found, (len(sequence.rows["img"]) for sequence in sequences), strict=True)
+    poses = np.concatenate([(unknown(size) if each is None else each)[taken] for each, size in runs])
+    valid = np.asarray(np.isfinite(poses).all(axis=(1, 2)))
+    poses[~valid] = np.eye(4)
+    return poses.astype(np.float32), valid
+
+
+def _sources(sequences: list[Sequence], config: Config) -> dict[str, Source]:
+    sources = {}
+    by_tracks: dict[object, Source] = {}
+    for name, stream in config.streams.items():
+        listings = [sequence.listings[name] for sequence in sequences]
+        sources[name] = _source(listings)
+        tracks = tuple((each.paths[0], each.video.stream) for each in listings if each.video is not None)
+        if len(tracks) == len(listings):
+            sources[name] = by_tracks.setdefault((tracks, stream.decoder or config.decoder), sources[name])
+    return sources
+
+
+def _source(listings: list[Listing]) -> Source:
+    files = _firsts([len(listing.paths) for listing in listings]).tolist()
+    lengths = [np.full(len(listing.paths), len(listing) // len(listing.paths)) for listing in listings]
+    return Source(
+        paths=[path for listing in listings for path in listing.paths],
+        media=np.concatenate([listing.media for listing in listings]),
+        first=_firsts(np.concatenate(lengths)),
+        videos={
+            file: each.video for file, each in zip(files, listings, strict=False) if each.video is not None
+        },
+    )
+
+
+def _frames(sequences: list[Sequence], name: str) -> NDArray[np.int64]:
+    firsts = _firsts([len(sequence.listings[name]) for sequence in sequences])
+    runs = [sequence.rows[name] for sequence in sequences]
+    return np.concatenate(
+        [np.where(run == ABSENT, ABSENT, run + first) for run, first in zip(runs, firsts, strict=False)],
+        dtype=np.int64,
+    )
+
+
+def _timestamps(sequence: Sequence, config: Config) -> NDArray[np.float64]:
+    times, frames = own_times(sequence.listings["img"], config.pair), sequence.rows["img"]
+    return np.full(len(frames), np.nan) if times is None else times[frames]
+
+
+def _firsts(lengths: list[int] | NDArray[np.int64]) -> NDArray[np.int64]:
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)], dtype=np.int64)
+
+
+def _distinct(names: list[str]) -> tuple[str, ...]:
+    """Outputs are named after sequences, so a name that comes again gets a number."""
+    taken: dict[str, None] = {}
+    for n, name in enumerate(names):
+        while name in taken:
+            name = f"{name}-{n}"
+        taken[name] = None
+    return tuple(taken)

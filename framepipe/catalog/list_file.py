@@ -1,0 +1,246 @@
+"""Files named in a text file, a sample a line: association files, CSV splits and plain lists."""
+
+import csv
+import os
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import permutations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from framepipe.catalog.findings import Findings
+from framepipe.catalog.listing import Existing, Listing, is_frame, of_paths
+from framepipe.catalog.match import SECONDS
+from framepipe.catalog.patterns import expand, not_found, some
+from framepipe.catalog.table import MAX_BYTES, content_lines
+from framepipe.config.layer import absolute
+from framepipe.config.schema import Config
+from framepipe.config.stream import Stream
+from framepipe.config.text import read_text
+from framepipe.errors import ConfigError, PairingError
+
+LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
+
+_SAMPLED_LINES = 50
+_MOST_COLUMNS = 7
+_WORD = re.compile(r'"([^"]*)"|\'([^\']*)\'(?!\S)|(\S+)')
+_TIME = re.compile(r"[0-9]+([.,][0-9]+)?")
+_WORDS_FOR = {"img": "img|image|rgb|colou?r|jpe?g", "depth": "depth|disp"}
+
+
+@dataclass(frozen=True)
+class _Lines:
+    path: str
+    header: list[str]
+    numbers: list[int]
+    rows: list[list[str]]
+    columns: list[int]
+    """The columns that hold files."""
+
+
+def listings_from(path: str, root: str, config: Config, findings: Findings) -> dict[str, Listing]:
+    """The streams that `pair.list` has a column for, with one line's files at the same place in each."""
+    lines = _read("pair.list", absolute(path, root))
+    finders = {name: _finder(stream, root, lines.path) for name, stream in config.streams.items()}
+    columns = _assign(lines, finders, config)
+    found = {name: [finders[name](row[column]) for row in lines.rows] for name, column in columns.items()}
+    whole = _complete(lines, columns, found, config, findings)
+    return {
+        name: _listing(name, lines, column, [found[name][row] or "" for row in whole], whole, config)
+        for name, column in columns.items()
+    }
+
+
+def listing_from(name: str, path: str, root: str, config: Config, findings: Findings) -> Listing:
+    """A stream whose own path is a list, such as TUM's rgb.txt."""
+    lines = _read(name, absolute(path, root))
+    if len(lines.columns) > 1:
+        raise ConfigError(
+            f"{lines.path}, line {lines.numbers[0]}: found {len(lines.columns)} files, and {name} takes one",
+            "A list of several streams goes in pair.list.",
+        )
+    column, find = lines.columns[0], _finder(None, root, lines.path)
+    found = [find(row[column]) for row in lines.rows]
+    whole = _complete(lines, {name: column}, {name: found}, config, findings)
+    return _listing(name, lines, column, [found[row] or "" for row in whole], whole, config)
+
+
+def _read(key: str, path: str) -> _Lines:
+    if not os.path.exists(path):
+        raise not_found(key, path, "The path is relative to root.")
+    text = list(content_lines(read_text(path, MAX_BYTES)))
+    split = _splitter([line for _, line in text[:_SAMPLED_LINES]])
+    rows = [split(line) for _, line in text]
+    files = [tuple(n for n, field in enumerate(row) if is_frame(field)) for row in rows]
+    usual = Counter(filter(None, files)).most_common(1)
+    if not usual:
+        raise ConfigError(f"{path}, line {text[0][0] if text else 1}: it names no frame's file", _FORM)
+    start = next(n for n, each in enumerate(files) if each)
+    for (number, line), each in zip(text[start:], files[start:], strict=True):
+        if each != usual[0][0]:
+            raise ConfigError(
+                f"{path}, line {number}: {line[:200]!r} doesn't have its files where the other lines do",
+                "Mend the line, or start it with # to leave it out.",
+            )
+    header = [field.lower() for field in rows[start - 1]] if start else []
+    header = header if len(header) > usual[0][0][-1] else []
+    return _Lines(path, header, [number for number, _ in text[start:]], rows[start:], list(usual[0][0]))
+
+
+_FORM = "Write a sample a line, as in rgb/0001.png depth/0001.png, with quotes around a path that has spaces."
+
+
+def _splitter(sample: list[str]) -> Callable[[str], list[str]]:
+    """Split at whichever separator lays bare the most files; at spaces, which paths hold, only if need be."""
+
+    def at(separator: str) -> Callable[[str], list[str]]:
+        def split(line: str) -> list[str]:
+            quoted = '"' in line and len(line) < csv.field_size_limit()
+            fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if quoted else None
+            return [field.strip() for field in fields or line.split(separator)]
+
+        return split
+
+    def at_spaces(line: str) -> list[str]:
+        return list(map("".join, _WORD.findall(line))) if '"' in line or "'" in line else line.split()
+
+    def one_file(line: str) -> list[str]:
+        first, *rest = line.split(None, 1)
+        return [first, rest[0].strip('"')] if rest and _TIME.fullmatch(first) else [line.strip('"')]
+
+    def score(split: Callable[[str], list[str]]) -> int:
+        return sum(is_frame(field) for line in sample for field in split(line))
+
+    present = [at(each) for each in "\t;,|" if 2 * sum(each in line for line in sample) > len(sample)]
+    return max([*present, one_file, at_spaces], key=score)
+
+
+def _finder(stream: Stream | None, root: str, list_path: str) -> Callable[[str], str | None]:
+    """Finds an entry among the stream's files: from its folder, from root, or from the list's folder."""
+    patterns = [] if stream is None else [stream.path] if isinstance(stream.path, str) else stream.path
+    found = [expand(absolute(pattern, root)) for pattern in patterns]
+    files = {file for each, _ in found for file in each}
+    folders = [folder for _, each in found for folder in each]
+    anywhere = stream is None or folders == [root]
+    inside = tuple(os.path.join(folder, "") for folder in folders)
+    homes = folders or sorted({os.path.dirname(file) for file in files})
+    bases = list(dict.fromkeys([root, os.path.dirname(list_path), *(homes if len(homes) == 1 else [])]))
+    existing = Existing()
+
+    def find(entry: str) -> str | None:
+        # Some published lists begin each relative path with a slash.
+        for text in dict.fromkeys((entry, entry.replace("\\", "/"), entry.lstrip("/"))):
+            for n, base in enumerate(bases):
+                path = os.path.normpath(os.path.join(base, text))
+                if path in files or ((anywhere or path.startswith(inside)) and path in existing):
+                    bases.insert(0, bases.pop(n))
+                    return path
+        return None
+
+    return find
+
+
+def _assign(lines: _Lines, finders: dict[str, Callable[[str], str | None]], config: Config) -> dict[str, int]:
+    """Which column is whose: by where its files lie, then by the header, then by their names."""
+    where = f"{lines.path}, line {lines.numbers[0]}"
+    if config.pair.columns is not None:
+        if len(config.pair.columns) != len(lines.columns):
+            count = len(config.pair.columns)
+            raise ConfigError(
+                f"{where}: found {len(lines.columns)} files, but pair.columns has {count} names"
+            )
+        named = zip(config.pair.columns, lines.columns, strict=True)
+        return {name: column for name, column in named if name in finders}
+    sample = lines.rows[:: max(len(lines.rows) // _SAMPLED_LINES, 1)]
+    fits = {
+        (name, column): _fit(name, find, column, sample, lines.header)
+        for name, find in finders.items()
+        for column in lines.columns
+    }
+    names = [name for name in finders if any(fits[name, column][0] for column in lines.columns)]
+    if len(lines.columns) == 1:
+        names = names[:1]
+    for name in ("img", "depth")[: len(lines.columns)]:
+        if name in finders and name not in names:
+            entries = ", ".join(lines.rows[0][column] for column in lines.columns)
+            raise PairingError(
+                f"{where}: none of {entries} is a file of {name}, at '{config.streams[name].path}'",
+                "A list's paths are relative to root, to the list's folder, or to the stream's folder.",
+            )
+    names = names[: len(lines.columns)]
+    if len(lines.columns) <= _MOST_COLUMNS:
+        scores = {
+            order: tuple(map(sum, zip(*(fits[each] for each in zip(names, order, strict=True)), strict=True)))
+            for order in permutations(lines.columns, len(names))
+        }
+        best, *rivals = [order for order, score in scores.items() if score == max(scores.values())]
+        # Columns that say the same on every line can be taken either way.
+        if all([row[n] for n in rival] == [row[n] for n in best] for rival in rivals for row in lines.rows):
+            return dict(zip(names, best, strict=True))
+    raise PairingError(
+        f"{where}: nothing tells which column of files belongs to which stream",
+        f"Name them in order, as in pair.columns: [{', '.join(names)}]",
+    )
+
+
+def _fit(
+    name: str, find: Callable[[str], str | None], column: int, sample: list[list[str]], header: list[str]
+) -> tuple[int, int, int]:
+    def says(text: str) -> int:
+        """1 if the text speaks of this stream, -1 of another, and 0 of both or neither."""
+        ours = re.search(_WORDS_FOR.get(name, re.escape(name.lower())), text)
+        others = any(re.search(words, text) for other, words in _WORDS_FOR.items() if other != name)
+        return bool(ours) - others
+
+    title = header[column] if header else ""
+    found = sum(find(row[column]) is not None for row in sample)
+    return found, 2 if title == name.lower() else says(title), says(sample[0][column].lower())
+
+
+def _complete(
+    lines: _Lines,
+    columns: dict[str, int],
+    found: dict[str, list[str | None]],
+    config: Config,
+    findings: Findings,
+) -> list[int]:
+    """The rows whose files all exist."""
+    missing = {row: name for name, paths in found.items() for row, path in enumerate(paths) if path is None}
+    if missing:
+        row = min(missing)
+        entry = lines.rows[row][columns[missing[row]]]
+        fault = (
+            f"{lines.path}, line {lines.numbers[row]}: there is no file '{entry}' for {missing[row]}",
+            f"Lines that name a missing file: {some([str(lines.numbers[each]) for each in sorted(missing)])}",
+        )
+        if len(missing) == len(lines.rows):
+            raise PairingError(*fault, "A list's paths are relative to root, or to the list's folder.")
+        if config.pair.unmatched == "drop":
+            findings.warn("\n  ".join([*fault, "They are dropped."]))
+        else:
+            findings.fault(PairingError(*fault, "To go on without them, set pair.unmatched: drop"))
+    return [row for row in range(len(lines.rows)) if row not in missing]
+
+
+def _listing(
+    name: str, lines: _Lines, column: int, paths: list[str], rows: list[int], config: Config
+) -> Listing:
+    listing = of_paths(name, config.streams[name], lines.path, paths)
+    times = _times(lines, column)
+    return listing if times is None else replace(listing, times=times[rows] / SECONDS[config.pair.time_unit])
+
+
+def _times(lines: _Lines, column: int) -> NDArray[np.float64] | None:
+    """The column before the files, if it holds times and not merely row numbers."""
+    if column == 0:
+        return None
+    fields = [row[column - 1] for row in lines.rows]
+    if not all(map(_TIME.fullmatch, fields)):
+        return None
+    titled = bool(lines.header) and "time" in lines.header[column - 1]
+    if not titled and all(len(field) < 10 and field.isdecimal() for field in fields):
+        return None
+    return np.array([float(field.replace(",", ".")) for field in fields])

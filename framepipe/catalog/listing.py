@@ -1,0 +1,213 @@
+"""The files that a stream's path names."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from framepipe.catalog.names import distinctive, natural_order, stems_of
+from framepipe.catalog.patterns import expand, not_found, scan, some
+from framepipe.catalog.source import Media
+from framepipe.catalog.stacks import stack_length
+from framepipe.catalog.video_index import VIDEO_SUFFIXES, VideoIndex
+from framepipe.config.layer import absolute
+from framepipe.config.stream import Stream
+from framepipe.errors import ConfigError, DecodeError
+
+MEDIA_OF_EXTENSION = {
+    "png": Media.PNG,
+    **dict.fromkeys(("jpg", "jpeg", "jpe", "jfif"), Media.JPEG),
+    **dict.fromkeys(("tif", "tiff", "webp", "bmp", "pgm", "ppm", "pnm"), Media.PICTURE),
+    **dict.fromkeys(("exr", "pfm", "npy", "npz", "dpt", "flo"), Media.ARRAY),
+    **dict.fromkeys((suffix[1:] for suffix in sorted(VIDEO_SUFFIXES)), Media.VIDEO),
+}
+_UNKNOWN = 255
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """One stream's files in one root, in order; or the frames of one opened clip."""
+
+    stream: str
+    where: str
+    """The folder, pattern or file, for messages."""
+    paths: list[str]
+    names: list[str]
+    """What tells each file from the others: see `distinctive`."""
+    media: NDArray[np.uint8]
+    times: NDArray[np.float64] | None = None
+    """Seconds, where they come from a video or a list and not from the names."""
+    clip_length: int | None = None
+    video: VideoIndex | None = None
+
+    def __len__(self) -> int:
+        return len(self.paths) if self.clip_length is None else self.clip_length
+
+    @cached_property
+    def stems(self) -> list[str]:
+        """For a clip, its frames' six-digit numbers."""
+        return stems_of(self.names) if self.clip_length is None else [f"{n:06}" for n in range(len(self))]
+
+    @property
+    def holds_clips(self) -> bool:
+        return bool(self.media[0] >= Media.STACK)
+
+    def name(self, frame: int) -> str:
+        return self.names[frame] if self.clip_length is None else f"{self.names[0]}#{frame}"
+
+    def take(self, files: Sequence[int]) -> "Listing":
+        """Only these files."""
+        return replace(
+            self,
+            paths=[self.paths[file] for file in files],
+            names=[self.names[file] for file in files],
+            media=self.media[list(files)],
+            times=None if self.times is None else self.times[list(files)],
+        )
+
+
+def list_stream(name: str, stream: Stream, root: str, warn: Callable[[str], None]) -> Listing:
+    """The frames or clips of a folder, pattern or file, in natural order; or of a list, in its own."""
+    if not isinstance(stream.path, str):
+        return of_paths(name, stream, f"the list of {name}", _listed(name, stream.path, root))
+    path = absolute(stream.path, root)
+    files, folders = expand(path)
+    if files == [path]:
+        return of_paths(name, stream, path, files)
+    media = media_of(files)
+    if (media != _UNKNOWN).any() or (files and not folders):
+        names = distinctive(files)
+    elif len(folders) == 1:
+        path = folders[0]
+        names, folders = scan(path)
+        names = natural_order(names)
+        lead = os.path.join(path, "")
+        files, media = [lead + each for each in names], media_of(names)
+    elif folders:
+        raise ConfigError(
+            f"{name}: '{path}' matches {len(folders)} folders: {some(folders)}",
+            "Name one. For a sequence from each, put the glob in root, and here the path below it.",
+        )
+    else:
+        optional = name not in ("img", "depth")
+        raise not_found(name, path, f"To go without it, set extra.{name}: null" if optional else _RELATIVE)
+    listing = Listing(name, path, files, names, media)
+    if (media == _UNKNOWN).all():
+        raise _no_frames(name, path, names, folders)
+    if (media == _UNKNOWN).any():
+        listing = listing.take(np.flatnonzero(media != _UNKNOWN).tolist())
+        listing = replace(listing, names=distinctive(listing.paths))
+    return _one_sort(_with_stacks(listing, stream), warn)
+
+
+_RELATIVE = "An input's path is relative to root, which by default is the YAML file's folder."
+
+
+def of_paths(name: str, stream: Stream, where: str, paths: list[str]) -> Listing:
+    """Exactly these files, which were asked for one by one."""
+    if not paths:
+        raise ConfigError(f"{name}: the list of files is empty", "Name at least one file.")
+    media = media_of(paths)
+    if (media == _UNKNOWN).any():
+        raise ConfigError(f"{name}: '{paths[int(media.argmax())]}' is no known kind of frame", _known())
+    listing = _with_stacks(Listing(name, where, paths, distinctive(paths), media), stream)
+    clips = listing.media >= Media.STACK
+    if clips.any() and not clips.all():
+        raise ConfigError(
+            f"{name}: '{paths[clips.argmax()]}' is a clip, but '{paths[clips.argmin()]}' is one frame",
+            "List only clips or only frames.",
+        )
+    return listing
+
+
+def is_frame(name: str) -> bool:
+    """Whether a file's extension is that of a frame or a clip."""
+    _, dot, extension = name.rpartition(".")
+    return bool(dot) and extension.lower() in MEDIA_OF_EXTENSION
+
+
+def media_of(names: Sequence[str]) -> NDArray[np.uint8]:
+    """Each file's `Media`, going by its extension."""
+    extensions = [name.rpartition(".")[2] for name in names]
+    known = {each: int(MEDIA_OF_EXTENSION.get(each.lower(), _UNKNOWN)) for each in set(extensions)}
+    return np.fromiter(map(known.__getitem__, extensions), np.uint8, len(extensions))
+
+
+class Existing:
+    """Which files exist, learnt a folder at a time."""
+
+    def __init__(self) -> None:
+        self._folders: dict[str, set[str]] = {}
+
+    def __contains__(self, path: str) -> bool:
+        folder, _, name = path.rpartition(os.sep)
+        if folder not in self._folders:
+            self._folders[folder] = set(scan(folder + os.sep)[0] if os.path.isdir(folder + os.sep) else ())
+        names = self._folders[folder]
+        # The file system may ignore case, or the name may be one that `scan` leaves out.
+        return name in names or os.path.isfile(path)
+
+
+def _listed(name: str, entries: Sequence[str], root: str) -> list[str]:
+    existing, paths = Existing(), []
+    for entry in entries:
+        path = absolute(entry, root)
+        files, folders = ([path], []) if path in existing else expand(path)
+        if folders and not files:
+            raise ConfigError(
+                f"{name}: '{path}' in its list of files is a folder",
+                "For a sequence from each folder, list them in root.",
+            )
+        if not files:
+            raise not_found(name, path, _RELATIVE)
+        paths += files
+    return paths
+
+
+def _with_stacks(listing: Listing, stream: Stream) -> Listing:
+    """Tell stacks from single arrays. If the first is one frame, all are taken to be, and none is opened."""
+    media = listing.media.copy()
+    for file in np.flatnonzero(media == Media.ARRAY).tolist():
+        if not listing.paths[file].lower().endswith((".npy", ".npz")):
+            continue
+        try:
+            if stack_length(listing.paths[file], stream) is None:
+                break
+        except DecodeError:
+            if len(listing) == 1:
+                raise
+            continue  # It is reported, or skipped, when its turn comes.
+        media[media == Media.ARRAY] = Media.STACK
+        break
+    return replace(listing, media=media)
+
+
+def _one_sort(listing: Listing, warn: Callable[[str], None]) -> Listing:
+    """Frames or clips, whichever a folder has more of: a preview lies beside frames, a cover beside clips."""
+    clips = listing.media >= Media.STACK
+    if clips.all() or not clips.any():
+        return listing
+    keep = clips if 2 * clips.sum() >= len(clips) else ~clips
+    left = listing.take(np.flatnonzero(~keep).tolist()).names
+    warn(f"{listing.stream}: '{listing.where}' holds both clips and frames. Left out: {some(left)}")
+    return listing.take(np.flatnonzero(keep).tolist())
+
+
+def _no_frames(name: str, path: str, files: list[str], folders: list[str]) -> ConfigError:
+    if not files and not folders:
+        return ConfigError(f"{name}: the folder '{path}' is empty: it holds no frames", "Check the path.")
+    advice = []
+    if files:
+        kinds = Counter(os.path.splitext(file)[1].lower() or "no extension" for file in files)
+        advice += [f"Its files: {some([f'{n:,} {kind}' for kind, n in kinds.most_common()])}", _known()]
+    if folders:
+        advice += [f"Its folders: {some(natural_order(folders))}", "Name one, or put a glob in root."]
+    return ConfigError(f"{name}: '{path}' holds no frames", *advice)
+
+
+def _known() -> str:
+    return f"These are read: {' '.join(f'.{each}' for each in MEDIA_OF_EXTENSION)}"

@@ -1,0 +1,151 @@
+"""The rules by which an image finds its frame of one other stream."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from framepipe.catalog import names
+from framepipe.catalog.catalog import ABSENT
+from framepipe.catalog.listing import Listing
+from framepipe.catalog.nearest import closest_first
+from framepipe.catalog.source import Media
+from framepipe.config.pair import Pair, Rule
+from framepipe.errors import PairingError
+
+SECONDS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+"""How many of each `time_unit` make a second."""
+
+
+@dataclass(frozen=True)
+class Match:
+    rule: Rule
+    partner: NDArray[np.int64]
+    """For each image, its frame of the other stream, or `ABSENT`."""
+
+
+def match(img: Listing, other: Listing, pair: Pair) -> Match:
+    """Pair by `pair.by`; for `auto`, by the first rule that applies."""
+    offset, offset_s = pair.offsets(other.stream)
+    rule = _first_that_applies(img, other, offset) if pair.by == "auto" else pair.by
+    if offset and rule in ("name", "time"):
+        remedy = "pair.offset_s" if rule == "time" else "pair.by: number"
+        raise PairingError(
+            f"pair.offset is {offset}, but {other.stream} is paired by {rule}, which takes none",
+            f"Use {remedy}, or pair.by: order",
+        )
+    if offset_s and rule != "time":
+        raise PairingError(
+            f"pair.offset_s is {offset_s}, but {other.stream} is paired by {rule}", "Set pair.by: time"
+        )
+    if rule == "order":
+        partner = np.arange(len(img)) + offset
+        return Match(rule, np.where((partner >= 0) & (partner < len(other)), partner, ABSENT))
+    if rule == "time":
+        ours, theirs = needed_times(img, pair), needed_times(other, pair)
+        for listing, times in ((img, ours), (other, theirs)):
+            if listing.clip_length is None and len(np.unique(times, equal_nan=False)) < len(times):
+                _refuse_twins(listing, times.tolist(), "time")
+        return Match(rule, closest_first(ours + offset_s, theirs, pair.tolerance_s))
+    if rule == "name":
+        return Match(rule, _join(img, _name_keys(img), other, _name_keys(other), rule))
+    numbers, other_numbers = frame_numbers(img, other), frame_numbers(other, img)
+    if offset:
+        other_numbers = [None if number is None else number - offset for number in other_numbers]
+    return Match(rule, _join(img, numbers, other, other_numbers, rule))
+
+
+def frame_numbers(listing: Listing, like: Listing | None = None) -> Sequence[int | None]:
+    """Each frame's number: its place in a clip, or the first number that varies in the names."""
+    if listing.clip_length is not None:
+        return range(len(listing))
+    numbers, place = names.varying_numbers(listing.stems)
+    if place is not None:
+        return numbers
+    # Nothing varies in a lone name, so it is read as the other side's names are.
+    if like is not None and like.clip_length is None:
+        _, place = names.varying_numbers(like.stems)
+        if place is not None and None not in (numbers := names.nth_numbers(listing.stems, place)):
+            return numbers
+    return [names.last_number(stem) for stem in listing.stems]
+
+
+def constant_offset(img: Listing, other: Listing) -> int | None:
+    """The offset under which every frame's number has its partner, if there is one."""
+    if len(img) != len(other):
+        return None
+    ours, theirs = (
+        sorted({number for number in frame_numbers(one, two) if number is not None})
+        for one, two in ((img, other), (other, img))
+    )
+    offsets = {their - our for our, their in zip(ours, theirs, strict=False)}
+    return offsets.pop() if len(offsets) == 1 and len(ours) == len(theirs) == len(img) else None
+
+
+def own_times(listing: Listing, pair: Pair) -> NDArray[np.float64] | None:
+    """Each frame's time in seconds, if the source states one."""
+    if listing.times is not None or listing.clip_length is not None:
+        return listing.times
+    stems = listing.stems
+    times = names.embedded_times(stems) if pair.by == "time" else names.decimal_times(stems)
+    return None if times is None else times / SECONDS[pair.time_unit]
+
+
+def needed_times(listing: Listing, pair: Pair) -> NDArray[np.float64]:
+    """As `own_times`, for what can't go on without them."""
+    times = own_times(listing, pair.model_copy(update={"by": "time"}))
+    if times is None or np.isnan(times).all():
+        raise PairingError(
+            f"The frames of {listing.stream} in '{listing.where}' have no times: {listing.name(0)}",
+            "Times come from a video, a list, or names such as 1305031102.175304.png. Pair another way.",
+        )
+    return times
+
+
+def _first_that_applies(img: Listing, other: Listing, offset: int) -> Rule:
+    if img.clip_length is not None or other.clip_length is not None or len(img) == len(other) == 1:
+        return "order"
+    if all(side.times is not None or names.decimal_times(side.stems) is not None for side in (img, other)):
+        return "time"
+    if not offset and not set(_name_keys(img)).isdisjoint(_name_keys(other)):
+        return "name"
+    return "number"
+
+
+def _name_keys(listing: Listing) -> list[str]:
+    """The stems; or with a folder for each frame and one file name in them all, the folders."""
+    stems = listing.stems
+    _, slash, name = stems[0].rpartition("/")
+    if slash and all(stem.endswith(slash + name) for stem in stems):
+        return [stem.rpartition("/")[0] for stem in stems]
+    return stems
+
+
+def _join(
+    img: Listing, ours: Sequence[Hashable], other: Listing, theirs: Sequence[Hashable], what: str
+) -> NDArray[np.int64]:
+    distinct = set(ours)
+    if len(distinct) < len(ours):
+        _refuse_twins(img, ours, what)
+    if ours == theirs and None not in distinct:
+        return np.arange(len(ours))
+    frame_of = dict(zip(theirs, range(len(theirs)), strict=True))
+    if len(frame_of) < len(theirs):
+        _refuse_twins(other, theirs, what)
+    frame_of.pop(None, None)
+    return np.array([frame_of.get(key, ABSENT) for key in ours], np.int64)
+
+
+def _refuse_twins(listing: Listing, keys: Sequence[Hashable], what: str) -> None:
+    twin = next((key for key, times in Counter(keys).items() if times > 1 and key is not None), None)
+    if twin is None:
+        return
+    one, two = [listing.names[n] for n, key in enumerate(keys) if key == twin][:2]
+    several = "/" in one or listing.media[0] >= Media.STACK
+    raise PairingError(
+        f"Two files of {listing.stream} in '{listing.where}' have the {what} {twin}: {one} and {two}",
+        f"Choose this stream's files with a glob, such as '{names.glob_like(one)}'.",
+        *(["For a sequence from each folder, put the glob in root."] if several else []),
+    )

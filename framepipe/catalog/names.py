@@ -1,0 +1,117 @@
+"""What file names say: their order, their frame numbers and their timestamps.
+
+Each function takes a whole folder's names at once, since a folder may hold a million.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+from itertools import count
+
+import numpy as np
+from numpy.typing import NDArray
+
+_DIGITS = re.compile(r"([0-9]+)")
+_DECIMAL = re.compile(r"[0-9]+\.[0-9]+")
+_ZEROES = str.maketrans("123456789", "000000000")
+
+
+def natural_order(names: Sequence[str]) -> list[str]:
+    """`names` sorted with their numbers as numbers: 2 before 10, and 1.25 before 1.5."""
+    ordered = sorted(names)
+    if len(ordered) < 2:
+        return ordered
+    shapes = _shapes(ordered)
+    if len(shapes) == 1:
+        return ordered  # Numbers of one width in the same places already sort as text.
+    if all(_DECIMAL.fullmatch(shape.rpartition(".")[0]) for shape in shapes):
+        return sorted(ordered, key=lambda name: float(name.rpartition(".")[0]))
+    outlines = {_DIGITS.sub("0", shape) for shape in shapes}
+    if len(outlines) == 1 and (outline := outlines.pop()).count("0") == 1:
+        start, after = outline.index("0"), len(outline) - outline.index("0") - 1
+        return sorted(ordered, key=lambda name: int(name[start : len(name) - after]))
+    # Each number becomes text that sorts as it would, which takes far less memory than a tuple a name.
+    return sorted(ordered, key=lambda name: _DIGITS.sub(_sortable, name.casefold()))
+
+
+def stems_of(names: Sequence[str]) -> list[str]:
+    """The names without their extensions."""
+    return [name.rpartition(".")[0] or name for name in names]
+
+
+def distinctive(paths: Sequence[str]) -> list[str]:
+    """Each path's file name, behind those of its folders' names that differ between the paths."""
+    split = [path.rpartition(os.sep) for path in paths]
+    folders = {folder: folder.split(os.sep) for folder in {folder for folder, _, _ in split}}
+    if len(folders) < 2:
+        return [name for _, _, name in split]
+    shared = {n for n, parts in enumerate(zip(*folders.values(), strict=False)) if len(set(parts)) == 1}
+    leads = {
+        folder: "".join(f"{part}/" for n, part in enumerate(parts) if n not in shared)
+        for folder, parts in folders.items()
+    }
+    return [leads[folder] + name for folder, _, name in split]
+
+
+def varying_numbers(stems: Sequence[str]) -> tuple[list[int | None], int | None]:
+    """The first number that varies among `stems` (None for a stem without it), and which number that is."""
+    shared = min(stems)[: shared_length(stems)].rstrip("0123456789")
+    for place in count(len(_DIGITS.findall(shared))):
+        numbers = nth_numbers(stems, place)
+        found = set(numbers) - {None}
+        if len(found) != 1:
+            return numbers, place if found else None
+    raise AssertionError
+
+
+def nth_numbers(stems: Sequence[str], place: int) -> list[int | None]:
+    """Each stem's number at `place`, counting its numbers from 0."""
+    pattern = re.compile(rf"/[^/0-9]*(?:(?:[0-9]+[^/0-9]+){{{place}}}([0-9]+))?")
+    # One search over all the stems is several times faster than one for each.
+    joined = "\0".join(stems).replace("/", "_").replace("\0", "/")
+    return [int(digits) if digits else None for digits in pattern.findall(f"/{joined}")]
+
+
+def last_number(stem: str) -> int | None:
+    """The last number in a stem, if it has any."""
+    numbers = _DIGITS.findall(stem)
+    return int(numbers[-1]) if numbers else None
+
+
+def decimal_times(stems: Sequence[str]) -> NDArray[np.float64] | None:
+    """The stems as numbers, if they are decimal timestamps. A stray among them is NaN."""
+    spread = stems[:: max(len(stems) // 16, 1)]
+    if 2 * sum(bool(_DECIMAL.fullmatch(stem)) for stem in spread) <= len(spread):
+        return None
+    return np.array([float(stem) if _DECIMAL.fullmatch(stem) else np.nan for stem in stems])
+
+
+def embedded_times(stems: Sequence[str]) -> NDArray[np.float64]:
+    """The decimal number in each stem, or else the first number that varies; NaN where there is none."""
+    found = [_DECIMAL.search(stem) for stem in stems]
+    if any(found):
+        return np.array([float(match[0]) if match else np.nan for match in found])
+    numbers = varying_numbers(stems)[0] if len(stems) > 1 else [last_number(stems[0])]
+    return np.array([np.nan if number is None else float(number) for number in numbers])
+
+
+def glob_like(name: str) -> str:
+    """A glob for the files that are named as this one is."""
+    stem, extension = os.path.splitext(name)
+    return re.sub(r"[0-9]+(\.[0-9]+)?", "*", stem) + extension if _DIGITS.search(stem) else f"*{extension}"
+
+
+def shared_length(rows: Sequence[str] | Sequence[list[str]]) -> int:
+    """The length of the beginning that all `rows` have in common."""
+    first, last = min(rows), max(rows)
+    return next((n for n, part in enumerate(first) if part != last[n]), len(first))
+
+
+def _shapes(names: Sequence[str]) -> set[str]:
+    """The different names that are left once every digit is 0."""
+    return set("\0".join(names).translate(_ZEROES).split("\0"))
+
+
+def _sortable(number: re.Match[str]) -> str:
+    digits = number[0].lstrip("0")
+    return f"0{len(digits):03}{digits}"

@@ -1,0 +1,142 @@
+"""Pairs are right or refused: what becomes of frames that found no partner."""
+
+import os
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import NDArray
+
+from framepipe.catalog import names
+from framepipe.catalog.catalog import ABSENT
+from framepipe.catalog.findings import Findings
+from framepipe.catalog.listing import Listing
+from framepipe.catalog.match import Match, constant_offset, match, needed_times
+from framepipe.catalog.patterns import some
+from framepipe.config.pair import Pair
+from framepipe.config.schema import Config
+from framepipe.errors import PairingError
+
+Rows = dict[str, NDArray[np.int64]]
+"""By stream, each sample's frame in that stream's listing."""
+
+
+def pair_streams(
+    listings: dict[str, Listing], config: Config, findings: Findings, aligned: Collection[str] = ()
+) -> Rows:
+    """The images that have a frame in every stream. The streams in `aligned` came from one list."""
+    img = listings["img"]
+    if "depth" in listings:
+        _refuse_one_still_for_both(img, listings["depth"], config)
+    rows = {"img": np.arange(len(img))}
+    whole = np.ones(len(img), bool)
+    for name, other in listings.items():
+        if name == "img" or name in aligned:
+            rows[name] = rows["img"]
+            continue
+        found = match(img, other, config.pair)
+        lacking = found.partner == ABSENT
+        whole_clips = img.holds_clips and img.clip_length is None
+        if config.streams[name].kind == "flow" and not lacking.all() and not whole_clips:
+            lacking[-1] = False  # The last frame has no next one to flow to.
+        # A list takes some of the images on purpose, so the other streams' leftovers mean nothing.
+        unused = np.zeros(len(other), bool) if aligned and found.rule != "order" else _unused(found, other)
+        if lacking.any() or unused.any():
+            _settle_orphans(img, other, found, lacking, unused, config, findings)
+        rows[name] = found.partner
+        whole &= ~lacking
+    return rows if whole.all() else {name: frames[whole] for name, frames in rows.items()}
+
+
+def _unused(found: Match, other: Listing) -> NDArray[np.bool_]:
+    unused = np.ones(len(other), bool)
+    unused[found.partner[found.partner != ABSENT]] = False
+    return unused
+
+
+def _settle_orphans(
+    img: Listing,
+    other: Listing,
+    found: Match,
+    lacking: NDArray[np.bool_],
+    unused: NDArray[np.bool_],
+    config: Config,
+    findings: Findings,
+) -> None:
+    pair, name = config.pair, other.stream
+    lines = [
+        *_orphans(img, lacking, "images", f"{name} frame"),
+        *_orphans(other, unused, f"{name} frames", "image"),
+        f"Matched by {found.rule} against '{other.where}' ({len(other):,} frames, for {len(img):,} images).",
+    ]
+    if found.rule == "order" and not pair.offsets(name)[0]:
+        counts = f"'{img.where}' has {len(img):,} frames, but '{other.where}' has {len(other):,}"
+        lines = [f"{counts}, and by order the counts must agree", *lines[:-1]]
+    none = bool((found.partner == ABSENT).all())
+    remedy = (
+        _time_remedy(img, other, pair) if found.rule == "time" else _other_rule(img, other, found, config)
+    )
+    if not none and (found.rule == "time" or pair.unmatched == "drop"):
+        findings.warn("\n  ".join([*lines, "They are dropped.", *([remedy] if remedy else [])]))
+    elif none:
+        raise PairingError(*lines, remedy or "If the files belong together in order, set pair.by: order")
+    else:
+        findings.fault(PairingError(*lines, remedy or "To go on without them, set pair.unmatched: drop"))
+
+
+def _orphans(listing: Listing, orphaned: NDArray[np.bool_], what: str, partner: str) -> list[str]:
+    frames = np.flatnonzero(orphaned)
+    shown = some([listing.name(frame) for frame in frames[:5].tolist()], len(frames))
+    verb = "has" if len(frames) == 1 else "have"
+    line = f"{len(frames):,} of {len(listing):,} {what} in '{listing.where}' {verb} no {partner}: {shown}"
+    return [line] if len(frames) else []
+
+
+def _other_rule(img: Listing, other: Listing, found: Match, config: Config) -> str | None:
+    """The setting under which every frame would have its partner, if there is one."""
+    if found.rule == "order":
+        if img.video and other.video and len(img) != len(other) and config.pair.unmatched != "drop":
+            return "Set pair.by: time if their rates differ, or pair.unmatched: drop to end with the shorter."
+        return None
+    offset = constant_offset(img, other)
+    if offset is None:
+        return None
+    if offset == 0 and not config.pair.offsets(other.stream)[0]:
+        return "Their numbers all match, so set pair.by: number"
+    key = "pair.offset" if len(config.streams) == 2 else f"pair.offset.{other.stream}"
+    return f"The counts agree. If {img.name(0)} belongs with {other.name(0)}, set {key}: {offset}" + (
+        " and pair.by: number" if config.pair.by == "name" else ""
+    )
+
+
+def _time_remedy(img: Listing, other: Listing, pair: Pair) -> str | None:
+    ours, theirs = needed_times(img, pair), needed_times(other, pair)
+    if (match(img, other, pair).partner != ABSENT).any():
+        return f"A pair may be {pair.tolerance_s:g} s apart: pair.tolerance_s."
+    return (
+        f"The images run from {np.nanmin(ours):.3f} to {np.nanmax(ours):.3f} s, and {other.stream} from "
+        f"{np.nanmin(theirs):.3f} to {np.nanmax(theirs):.3f} s. Set pair.offset_s, pair.time_unit, or a "
+        f"pair.tolerance_s above {pair.tolerance_s:g}."
+    )
+
+
+def _refuse_one_still_for_both(img: Listing, depth: Listing, config: Config) -> None:
+    ours, theirs = config.streams["img"], config.streams["depth"]
+    parts_differ = (ours.region, ours.channel, ours.key) != (theirs.region, theirs.channel, theirs.key)
+    if img.holds_clips or parts_differ:
+        return
+    shared = set(img.paths).intersection(depth.paths)
+    if not shared and _same_folder(img.paths[0], depth.paths[0]) and img.names == depth.names:
+        shared = set(img.paths)  # One folder under two names.
+    shared = {path for path in shared if not path.lower().endswith(".npz")}  # Each takes its own array.
+    if shared:
+        globs = list(dict.fromkeys(map(names.glob_like, img.names[:1000] + img.names[-1000:])))
+        such = f", such as '{globs[0]}' and '{globs[-1]}'" if len(globs) > 1 else ", such as '*_depth.png'"
+        raise PairingError(
+            f"'{min(shared)}' would be both an image and a depth frame",
+            f"Give each stream a glob of its own{such}.",
+            "If each file does hold both, give each stream its region or channel.",
+        )
+
+
+def _same_folder(one: str, two: str) -> bool:
+    return os.path.realpath(os.path.dirname(one)) == os.path.realpath(os.path.dirname(two))

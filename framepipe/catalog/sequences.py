@@ -1,0 +1,160 @@
+"""Roots, and the clips in them, as sequences."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from framepipe.catalog.catalog import ABSENT
+from framepipe.catalog.findings import Findings
+from framepipe.catalog.list_file import LIST_SUFFIXES, listing_from, listings_from
+from framepipe.catalog.listing import Listing, list_stream, of_paths
+from framepipe.catalog.names import shared_length
+from framepipe.catalog.pairing import Rows, pair_streams
+from framepipe.catalog.patterns import expand, not_found, some
+from framepipe.catalog.source import Media
+from framepipe.catalog.stacks import stack_length
+from framepipe.catalog.video_index import VIDEO_SUFFIXES, VideoIndex, load_index
+from framepipe.config.layer import absolute
+from framepipe.config.pair import Pair
+from framepipe.config.schema import Config
+from framepipe.config.stream import Stream
+from framepipe.errors import ConfigError, DecodeError, PairingError
+
+_ROOT_IS_A_FOLDER = "Give root the folder, and img or depth the file."
+
+
+@dataclass(frozen=True)
+class Sequence:
+    """Frames that follow one another, paired."""
+
+    name: str
+    root: str
+    listings: dict[str, Listing]
+    rows: Rows
+    alone: bool = True
+    """Whether it is its root's only sequence, to which the root's poses then belong."""
+
+
+def find_sequences(config: Config, findings: Findings) -> Iterator[Sequence]:
+    """A sequence for each root; or for each clip, where `img` names several."""
+    roots = _roots(config, findings)
+    for root, name in zip(roots, _root_names(roots), strict=True):
+        with findings.noting():
+            clip = None
+            if os.path.isfile(root):
+                clip, root, name = root, os.path.dirname(root), os.path.splitext(name)[0]
+            listings, aligned = _list_root(root, clip, config, findings)
+            if clip and "img" in listings and listings["img"].paths != [clip]:
+                raise ConfigError(f"root: '{clip}' is a file, and img doesn't match it", _ROOT_IS_A_FOLDER)
+            if len(listings) < len(config.streams):
+                continue
+            if any(listing.holds_clips for listing in listings.values()):
+                yield from _clips(root, name if len(roots) > 1 else "", listings, aligned, config, findings)
+            else:
+                yield Sequence(name, root, listings, pair_streams(listings, config, findings, aligned))
+
+
+def _roots(config: Config, findings: Findings) -> list[str]:
+    roots = []
+    for path in config.roots:
+        files, folders = expand(path)
+        # A recording that holds every stream may stand in for its folder.
+        videos = [file for file in files if os.path.splitext(file)[1].lower() in VIDEO_SUFFIXES]
+        if not folders and not videos:
+            is_file = files and ConfigError(f"root: '{files[0]}' is a file, not a folder", _ROOT_IS_A_FOLDER)
+            findings.fault(is_file or not_found("root", path))
+        roots += folders or videos
+    return roots
+
+
+def _root_names(roots: list[str]) -> list[str]:
+    """Each root's path from the folder that holds them all."""
+    parts = [root.split(os.sep) for root in roots]
+    shared = min(shared_length(parts), *(len(each) - 1 for each in parts)) if parts else 0
+    return ["/".join(each[shared:]).replace(":", "").strip("/") or "root" for each in parts]
+
+
+def _list_root(
+    root: str, clip: str | None, config: Config, findings: Findings
+) -> tuple[dict[str, Listing], frozenset[str]]:
+    from_list = listings_from(config.pair.list, root, config, findings) if config.pair.list else {}
+    listings = {}
+    for name, stream in config.streams.items():
+        path = stream.path if isinstance(stream.path, str) else ""
+        with findings.noting():
+            if name in from_list:
+                listings[name] = from_list[name]
+            elif path.lower().endswith(LIST_SUFFIXES) and os.path.isfile(absolute(path, root)):
+                listings[name] = listing_from(name, path, root, config, findings)
+            elif clip and clip in expand(absolute(path, root))[0]:
+                listings[name] = of_paths(name, stream, clip, [clip])
+            else:
+                listings[name] = list_stream(name, stream, root, findings.warn)
+    return listings, frozenset(from_list)
+
+
+def _clips(
+    root: str,
+    root_name: str,
+    listings: dict[str, Listing],
+    aligned: frozenset[str],
+    config: Config,
+    findings: Findings,
+) -> Iterator[Sequence]:
+    groups = [listings]
+    if any(listing.holds_clips and len(listing) > 1 for listing in listings.values()):
+        groups = _pair_clips(listings, aligned, config, findings)
+    for group in groups:
+        with findings.noting():
+            videos: dict[tuple[str, object], VideoIndex] = {}
+            try:
+                opened = {name: _open(each, config.streams[name], videos) for name, each in group.items()}
+            except DecodeError as error:
+                if config.on_error != "skip" or (len(groups) == 1 and not root_name):
+                    raise
+                findings.warn(f"A sequence is skipped: {error}")
+                continue
+            img = group["img"]
+            own = img.stems[0] if img.holds_clips and (len(groups) > 1 or not root_name) else ""
+            name = "/".join(filter(None, (root_name, own))) or os.path.basename(root)
+            yield Sequence(name, root, opened, pair_streams(opened, config, findings), len(groups) == 1)
+
+
+def _pair_clips(
+    listings: dict[str, Listing], aligned: frozenset[str], config: Config, findings: Findings
+) -> list[dict[str, Listing]]:
+    """Clips find their partners by their names, as frames do."""
+    frames = next((each for each in listings.values() if not each.holds_clips), None)
+    if frames is not None:
+        clips = next(each for each in listings.values() if each.holds_clips and len(each) > 1)
+        raise PairingError(
+            f"{clips.stream} names {len(clips)} clips ({some(clips.names)}), but {frames.stream} names "
+            f"single frames in '{frames.where}'",
+            "Name one clip; or give each clip a folder with its frames, and list those in root.",
+        )
+    by = config.pair.by if config.pair.by == "order" else "auto"
+    by_file = config.model_copy(update={"pair": Pair(by=by, unmatched=config.pair.unmatched)})
+    rows = pair_streams(listings, by_file, findings, aligned)
+    table = np.stack(list(rows.values()), axis=1)
+    return [
+        {name: listings[name].take([file]) for name, file in zip(rows, files, strict=True)}
+        for files in table[(table != ABSENT).all(axis=1)].tolist()
+    ]
+
+
+def _open(listing: Listing, stream: Stream, videos: dict[tuple[str, object], VideoIndex]) -> Listing:
+    """A listing of one clip as the listing of its frames."""
+    if not listing.holds_clips:
+        return listing
+    path = listing.paths[0]
+    if listing.media[0] == Media.STACK:
+        length = stack_length(path, stream)
+        if length is None:
+            raise DecodeError(f"'{path}' is one frame, among stacks of frames", "Leave it out with a glob.")
+        return replace(listing, where=path, times=None, clip_length=length)
+    if (path, stream.track) not in videos:
+        videos[path, stream.track] = load_index(path, stream.track)
+    video = videos[path, stream.track]
+    return replace(listing, where=path, times=video.timestamps, clip_length=len(video), video=video)

@@ -1,0 +1,114 @@
+"""One source of keys (a preset, a file, or keywords), and how sources merge."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel
+
+from framepipe.config.output import resolve_paths
+from framepipe.config.yaml_keys import Key
+
+Keys = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Keys in their long form, and where they were written."""
+
+    keys: Keys
+    origin: str = ""
+    lines: Mapping[Key, int] = field(default_factory=dict)
+
+
+def long_form(keys: Mapping[str, Any], folder: str) -> Keys:
+    """`keys` with every shorthand spelt out, and the paths that belong to `folder` made absolute."""
+    long = {name: _plain(value) for name, value in keys.items()}
+    for name in long.keys() & {"img", "depth"}:
+        long[name] = _with_path(long[name])
+    for name, key, kind in (("pair", "by", str), ("window", "length", int)):
+        if isinstance(long.get(name), kind):
+            long[name] = {key: long[name]}
+    if isinstance(extra := long.get("extra"), dict):
+        long["extra"] = {name: _with_path(stream) for name, stream in extra.items()}
+    if isinstance(pair := long.get("pair"), dict) and "list" in pair:
+        pair["list"] = _paths(pair["list"])
+    if isinstance(camera := long.get("camera"), dict):
+        for name in camera.keys() & {"intrinsics", "poses"}:
+            camera[name] = _with_path(_pinhole(camera[name]))
+    if (root := _paths(long.get("root"))) is not None:
+        several = isinstance(root, tuple)
+        long["root"] = tuple(absolute(each, folder) for each in root) if several else absolute(root, folder)
+    return resolve_paths(long, folder)
+
+
+def absolute(path: Any, folder: str) -> Any:
+    """`path` from `folder`. What is no text is left for the schema to refuse."""
+    if not isinstance(path, str):
+        return path
+    joined = os.path.join(folder, os.path.expanduser(path))
+    if "\\" in path and not os.path.lexists(joined):
+        joined = os.path.join(folder, os.path.expanduser(path.replace("\\", "/")))  # Written on Windows.
+    # Tidying `link/..` away would name another folder than the system does.
+    head, parent, tail = joined.rpartition(f"{os.sep}..")
+    if (
+        parent
+        and tail[:1] in ("", os.sep)
+        and os.path.realpath(head + parent) != os.path.normpath(head + parent)
+    ):
+        joined = os.path.realpath(head + parent) + tail
+    return os.path.normpath(joined)
+
+
+def merge(base: Keys, over: Keys) -> Keys:
+    """Mappings merge; anything else replaces. A null stays in the result, to be removed once checked."""
+    merged = dict(base)
+    if "path" in over:
+        # A file that is asked for by name must exist, and replaces numbers given in its place.
+        merged = {name: value for name, value in base.items() if name not in _DISPLACED_BY_PATH}
+    elif over.get("name", base.get("name")) != base.get("name"):
+        merged = {}  # Another encoding takes other keys.
+    elif over.keys() & {"fx", "fy", "cx", "cy"}:
+        merged.pop("path", None)
+    for name, value in over.items():
+        both = isinstance(value, dict) and isinstance(merged.get(name), dict)
+        merged[name] = merge(merged[name], value) if both else value
+    return merged
+
+
+_DISPLACED_BY_PATH = frozenset({"optional", "fx", "fy", "cx", "cy"})
+
+
+def _plain(value: Any, depth: int = 0) -> Any:
+    """A copy in which models and other mappings are dicts, so that they merge."""
+    if isinstance(value, BaseModel):
+        given = value.model_fields_set | {"name"}  # An encoding's name says which model it is.
+        value = {name: inner for name, inner in value if name in given}
+    if isinstance(value, Mapping) and depth < 8:
+        return {name: _plain(inner, depth + 1) for name, inner in value.items()}
+    return value
+
+
+def _paths(value: Any) -> Any:
+    """A path, or any collection of them, as text."""
+    if isinstance(value, str | bytes | os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, Mapping) or not hasattr(value, "__iter__"):
+        return value
+    paths = tuple(os.fsdecode(each) if isinstance(each, bytes | os.PathLike) else each for each in value)
+    return tuple(sorted(paths, key=str)) if isinstance(value, set | frozenset) else paths
+
+
+def _with_path(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {**value, "path": _paths(value["path"])} if "path" in value else value
+    return None if value is None else {"path": _paths(value)}
+
+
+def _pinhole(value: Any) -> Any:
+    """A 3x3 matrix (a list, an array or a tensor) or four numbers, as `{fx, fy, cx, cy}`."""
+    match value.tolist() if hasattr(value, "tolist") else value:
+        case [[fx, 0, cx], [0, fy, cy], [0, 0, 1]] | [int() | float() as fx, fy, cx, cy]:
+            return {"fx": fx, "fy": fy, "cx": cx, "cy": cy}
+    return value

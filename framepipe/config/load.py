@@ -1,0 +1,111 @@
+"""A preset, a YAML file and keywords into one `Config`."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from framepipe.config import presets
+from framepipe.config.faults import config_error, where
+from framepipe.config.layer import Keys, Layer, long_form, merge
+from framepipe.config.schema import Config
+from framepipe.config.stream import Kind
+from framepipe.config.text import read_text
+from framepipe.config.vocabulary import is_unknown
+from framepipe.config.yaml_keys import MAX_BYTES, Key, parse_yaml
+from framepipe.errors import ConfigError
+
+
+def load_config(file: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> Config:
+    """Merge the preset, then `file`, then `overrides`. The result is free of the working folder."""
+    folder = os.getcwd()
+    layers = [Layer(long_form(overrides, folder))]
+    if file is not None:
+        path = os.path.expanduser(os.fsdecode(file))
+        folder = os.path.dirname(os.path.abspath(path))
+        layers.insert(0, _layer(read_text(path, MAX_BYTES), path, folder))
+    preset = next((layer.keys["preset"] for layer in reversed(layers) if "preset" in layer.keys), None)
+    if preset is not None:
+        try:
+            layers.insert(0, _layer(presets.text(preset), f"preset {preset}", folder))
+        except ConfigError as error:
+            raise ConfigError(f"{where(('preset',), layers)}{error}") from None
+    keys: Keys = {}
+    for layer in layers:
+        keys = merge(keys, layer.keys)
+    keys = {"root": folder} | _without_nulls(_with_implied(keys))
+    try:
+        return Config.model_validate(keys)
+    except ValidationError as error:
+        raise config_error(error, keys, layers) from None
+
+
+def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
+    """Nested keys from `key.sub=value` texts, each value read as it would be in a YAML file."""
+    keys: Keys = {}
+    for setting in settings:
+        name, equals, text = setting.partition("=")
+        key = tuple(part.strip() for part in name.split("."))
+        if not equals or not all(key):
+            raise ConfigError(
+                f"--set {setting}: no key=value", "Write it as in --set depth.units_per_meter=1000"
+            )
+        value = _setting(text.strip(), key, f"--set {setting}")
+        inner = keys
+        for part in key[:-1]:
+            # A bare value given earlier is spelt out, so that `depth=d` and `depth.invalid=[0]` add up.
+            if inner.get(part) is not None and not isinstance(inner[part], dict):
+                inner[part] = {{"pair": "by", "window": "length"}.get(part, "path"): inner[part]}
+            inner[part] = inner.get(part) or {}
+            inner = inner[part]
+        if isinstance(earlier := inner.get(key[-1]), dict) and value is not None:
+            short = {"pair": "by", "window": "length"}.get(key[-1], "path")
+            value = merge(earlier, value if isinstance(value, dict) else {short: value})
+        inner[key[-1]] = value
+    return keys
+
+
+def _setting(text: str, key: Key, origin: str) -> Any:
+    structured = text[:1] + text[-1:] in ("[]", "{}", "''", '""')
+    try:
+        value, _ = parse_yaml(text, origin, key)
+    except ConfigError:
+        if structured:
+            raise
+        return text  # The shell has taken the quotes from a path such as *.png.
+    # Outside brackets, `#` and `: ` are part of the text.
+    return value if structured or (not isinstance(value, str | dict | list) and "#" not in text) else text
+
+
+def _layer(text: str, origin: str, folder: str) -> Layer:
+    keys, lines = parse_yaml(text, origin)
+    if not isinstance(keys, dict | None):
+        raise ConfigError(
+            f"{origin}, line {lines[()]}: found {str(keys)[:60]!r} in place of keys",
+            "Write a key a line, with a space after its colon, as in img: rgb",
+        )
+    return Layer(long_form(keys or {}, folder), origin, lines)
+
+
+def _with_implied(keys: Keys) -> Keys:
+    """Fill in what other keys make plain."""
+    if isinstance(pair := keys.get("pair"), dict) and pair.get("list") is not None:
+        # The list names the files, so its streams need no path of their own.
+        for name in ("img",) if "img" in keys and "depth" not in keys else ("img", "depth"):
+            if isinstance(stream := keys.get(name, {}), dict):
+                keys[name] = {"path": ".", **stream}
+    if isinstance(extra := keys.get("extra"), dict):
+        for name in extra.keys() & get_args(Kind):
+            if isinstance(extra[name], dict):
+                extra[name] = {"kind": name, **extra[name]}
+    return keys
+
+
+def _without_nulls(keys: Keys, at: Key = ()) -> Keys:
+    """A misspelt key stays even when null, to be reported: it has not removed what it was meant to."""
+    return {
+        name: _without_nulls(value, (*at, name)) if isinstance(value, dict) and len(at) < 8 else value
+        for name, value in keys.items()
+        if value is not None or is_unknown((*at, name))
+    }

@@ -1,0 +1,37 @@
+"""The keys of `pair`: how each image finds its frame of the other streams."""
+
+from typing import Literal
+
+from framepipe.config.encoding import Finite, Positive
+from framepipe.config.model import Model
+from framepipe.config.scalars import Integer
+
+Rule = Literal["auto", "name", "number", "time", "order"]
+
+
+class Pair(Model):
+    """How each image finds its frame of the other streams."""
+
+    by: Rule = "auto"
+    """What must match. `auto` takes order for a video, else time, equal stems or a number in the names."""
+    tolerance_s: Positive = 0.02
+    """The widest gap between two frames that are paired by time."""
+    time_unit: Literal["s", "ms", "us", "ns"] = "s"
+    """The unit of the timestamps in file names, lists and trajectories."""
+    unmatched: Literal["error", "drop"] = "error"
+    """What becomes of a frame with no partner. Pairing by time always drops it, with a warning."""
+    offset: Integer | dict[str, Integer] = 0
+    """Image `n` takes frame `n + offset` of the other streams; or an offset for each stream by name."""
+    offset_s: Finite | dict[str, Finite] = 0.0
+    """By time, the image at `t` takes the frame at `t + offset_s`; or an offset for each stream by name."""
+    list: str | None = None
+    """A text file that names one sample's files on each line."""
+    columns: tuple[str, ...] | None = None
+    """The stream of each column of files in `list`, for when their paths and the header don't tell."""
+
+    def offsets(self, stream: str) -> tuple[int, float]:
+        """A stream's `offset` and `offset_s`."""
+        return (
+            self.offset.get(stream, 0) if isinstance(self.offset, dict) else self.offset,
+            self.offset_s.get(stream, 0.0) if isinstance(self.offset_s, dict) else self.offset_s,
+        )

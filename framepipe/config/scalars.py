@@ -1,0 +1,39 @@
+"""Kinds of value that several keys share."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, WithJsonSchema
+
+_SIZE = re.compile(r"\s*(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+
+
+def _not_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a whole number")
+    return value
+
+
+def _bytes(value: Any) -> Any:
+    if value == "auto":
+        return value
+    if isinstance(value, str) and (size := _SIZE.fullmatch(value)):
+        number, prefix, binary = size.groups()
+        value = float(number) * (1024 if binary else 1000) ** " kmgt".index((prefix or " ").lower())
+    if isinstance(value, bool) or not hasattr(value, "__float__") or not 1 <= value < 2**63:
+        raise ValueError("should be auto, or a size such as 512MB or 2GB")
+    return int(value)
+
+
+_WHOLE = BeforeValidator(_not_bool)
+# Sample numbers are int64, and a product of two counts must fit.
+Integer = Annotated[int, Field(gt=-(2**62), lt=2**62), _WHOLE]
+Natural = Annotated[int, Field(ge=0, lt=2**31), _WHOLE]
+Count = Annotated[int, Field(ge=1, lt=2**31), _WHOLE]
+Seed = Annotated[int, Field(ge=0, lt=2**64), _WHOLE]
+Threads = Annotated[int, Field(ge=1, le=1024), _WHOLE]
+ByteSize = Annotated[
+    int | Literal["auto"],
+    BeforeValidator(_bytes),
+    WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 1}, {"type": "string"}]}),
+]
