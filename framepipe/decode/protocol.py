@@ -43,8 +43,23 @@ class Declined:
 Outcome = Frame | Declined | DecodeError
 
 
+@dataclass(frozen=True)
+class Appetite:
+    """The requests that keep a decoder's hardware busy."""
+
+    group: int
+    """Frames in one request."""
+    lanes: int
+    """Requests at once."""
+    lane_bytes: int = 0
+    """Memory that each lane holds between requests."""
+
+
 class Decoder(Protocol):
-    """Called from several threads at once. A decoder never picks the order."""
+    """Called from several threads at once. A decoder never picks the order.
+
+    Decoders inherit from this, for the defaults of `pays`, `rest` and `close`.
+    """
 
     name: ClassVar[str]
     media: ClassVar[frozenset[Media]]
@@ -56,6 +71,13 @@ class Decoder(Protocol):
         Raises a `DeviceError` that says why and what to install, if it cannot work here.
         """
 
+    def appetite(self, video: "VideoIndex | None") -> Appetite:
+        """For this video, or for files that are not videos."""
+
+    def pays(self, request: Request) -> bool:
+        """Whether this decoder beats the next one on a lone request, with its set-up counted."""
+        return True
+
     def decode(self, request: Request) -> list[Outcome]:
         """An outcome for each frame, in order.
 
@@ -63,5 +85,10 @@ class Decoder(Protocol):
         decoder returns host tensors, best from `device.transfer.host_empty`; the caller uploads them.
         """
 
+    def rest(self) -> None:
+        """An epoch has ended: close every file, and keep only what is slow to make again."""
+        return
+
     def close(self) -> None:
         """Release every file, thread and buffer. No `decode` is running, and none follows."""
+        return

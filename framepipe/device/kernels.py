@@ -32,7 +32,9 @@ class Kernels:
             raise DeviceError("framepipe's kernels need an NVIDIA GPU.")
         major, minor = torch.cuda.get_device_capability(device)
         if (major, minor) < (7, 5):
-            raise DeviceError(f"framepipe's kernels need compute capability 7.5; this GPU has {major}.{minor}.")
+            raise DeviceError(
+                f"framepipe's kernels need compute capability 7.5; this GPU has {major}.{minor}."
+            )
         image = compile_kernels(path, major * 10 + minor)
         # Calls that return at once keep the GIL: taking it back would cost more than they do.
         self._quick, self._driver = ctypes.PyDLL(_DRIVER), ctypes.CDLL(_DRIVER)
@@ -42,7 +44,9 @@ class Kernels:
         self._check(self._driver.cuDevicePrimaryCtxRetain(ctypes.byref(self._context), device.index))
         self._call("cuModuleLoadData", ctypes.byref(self._module), image)
 
-    def launch(self, name: str, blocks: int | tuple[int, ...], threads: int, *arguments: Tensor | int) -> None:
+    def launch(
+        self, name: str, blocks: int | tuple[int, ...], threads: int, *arguments: Tensor | int
+    ) -> None:
         """Queue a kernel on the current stream. A tensor is passed as its address."""
         function = self._functions.get(name) or self._find(name)
         grid = (blocks, 1, 1) if isinstance(blocks, int) else (*blocks, 1, 1)[:3]

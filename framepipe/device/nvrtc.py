@@ -17,7 +17,7 @@ _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
 def compile_kernels(path: Path, capability: int) -> bytes:
     """Code that the driver can load on a GPU of this compute capability (90 for 9.0), cached on disk."""
-    nvrtc, source = _library(), _with_includes(path)
+    nvrtc, source = _library(), with_includes(path)
     key = f"{_version(nvrtc)} {capability} {source}"
     image = user_cache.load("kernels", key)
     if image is None:
@@ -26,9 +26,9 @@ def compile_kernels(path: Path, capability: int) -> bytes:
     return image
 
 
-def _with_includes(path: Path) -> str:
+def with_includes(path: Path) -> str:
     # Done here, since NVRTC cannot open every Windows path, and the cache key needs the whole text.
-    return _INCLUDE.sub(lambda found: _with_includes(path.parent / found[1]), path.read_text("utf-8"))
+    return _INCLUDE.sub(lambda found: with_includes(path.parent / found[1]), path.read_text("utf-8"))
 
 
 def _compile(nvrtc: ctypes.CDLL, source: str, name: str, capability: int) -> bytes:

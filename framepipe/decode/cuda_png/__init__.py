@@ -1,0 +1,1 @@
+"""PNG decoded wholly on the GPU, by our own kernels."""

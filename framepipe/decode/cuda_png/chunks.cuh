@@ -1,0 +1,92 @@
+// Walks a file's chunks, verifies each CRC, and joins the IDAT chunks into one zlib stream.
+
+constexpr u32 CHUNK_THREADS = 256;
+constexpr u32 CRC_ONE = 0x80000000u, CRC_X32 = 0xedb88320u;  // polynomials, lowest power in the top bit
+
+__device__ constexpr u32 tag(const char* name) { return name[0] | name[1] << 8 | name[2] << 16 | name[3] << 24; }
+
+__device__ inline u32 crc_multiply(u32 a, u32 b) {
+  u32 product = 0;
+  for (int i = 0; i < 32; ++i, a <<= 1) {
+    if (a & CRC_ONE) product ^= b;
+    b = b >> 1 ^ (b & 1 ? CRC_X32 : 0);
+  }
+  return product;
+}
+
+// The factor that moves a CRC past this many words.
+__device__ inline u32 crc_shift(u32 words) {
+  u32 power = CRC_ONE;
+  for (u32 square = CRC_X32; words; words >>= 1, square = crc_multiply(square, square))
+    if (words & 1) power = crc_multiply(power, square);
+  return power;
+}
+
+// A CRC is linear, so each lane sums every 32nd word and the sums add up. Words are counted from
+// the end, since zeros in front change nothing. `skip` multiplies a byte by crc_shift(32).
+__device__ inline u32 warp_crc(const u32* file, u32 begin, int size, const u32 (*skip)[256], u32 my_shift) {
+  int at = size - (size + 127) / 128 * 128 + 4 * lane();
+  u32 sum = 0;
+#pragma unroll 4
+  for (; at < size; at += 128) {
+    u32 word = at > -4 ? bytes_at(file, begin + at) : 0;
+    if (at < 4 && at > -4)  // drop what precedes the start, and invert the first four bytes
+      word = at < 0 ? ~word & ~0u << -8 * at : word ^ ~0u >> 8 * at;
+    sum = word ^ skip[0][sum & 255] ^ skip[1][sum >> 8 & 255] ^ skip[2][sum >> 16 & 255] ^ skip[3][sum >> 24];
+  }
+  sum = crc_multiply(sum, my_shift);
+  for (u32 step = 16; step; step /= 2) sum ^= __shfl_xor_sync(ALL_LANES, sum, step);
+  return ~sum;
+}
+
+__device__ inline void warp_copy(u8* stream, u32 to, const u32* file, u32 from, u32 size) {
+  u32 head = min(-to & 3, size), words = (size - head) / 4, tail = head + 4 * words;
+  if (lane() < head) stream[to + lane()] = bytes_at(file, from + lane());
+#pragma unroll 4
+  for (u32 i = lane(); i < words; i += 32) ((u32*)(stream + to + head))[i] = bytes_at(file, from + head + 4 * i);
+  if (tail + lane() < size) stream[to + tail + lane()] = bytes_at(file, from + tail + lane());
+}
+
+// The host has checked the signature, and that IHDR comes first.
+extern "C" __global__ void __launch_bounds__(CHUNK_THREADS) join_chunks(File* files, const u8* bytes, u8* streams) {
+  __shared__ u32 skip[4][256], worst;
+  File& entry = files[blockIdx.x];
+  const u32* file = (const u32*)(bytes + entry.offset);
+  u8* stream = streams + entry.stream_offset;
+  const u32 size = entry.size, my_shift = crc_shift(32 - lane()), stride = __shfl_sync(ALL_LANES, my_shift, 0);
+  for (u32 k = 0; k < 4; ++k) skip[k][threadIdx.x] = crc_multiply(threadIdx.x << 8 * k, stride);
+  if (threadIdx.x == 0) worst = SOUND;
+  __syncthreads();
+
+  // Every warp walks all the chunks, and takes its turn at the work on one.
+  u32 fault = SOUND, joined = 0, name = 0;
+  bool has_notes = false, seen_data = false;
+  for (u32 at = 8, count = 0; name != tag("IEND") && !fault; ++count) {
+    const u32 previous = name, length = size - at < 12 ? ~0u : swap_bytes(bytes_at(file, at));
+    if (length == ~0u || length > size - at - 12) {
+      fault = CUT_SHORT;
+      break;
+    }
+    name = bytes_at(file, at + 4);
+    if (count % (CHUNK_THREADS / 32) == warp()) {
+      if (warp_crc(file, at + 4, length + 4, skip, my_shift) != swap_bytes(bytes_at(file, at + 8 + length)))
+        fault = BAD_CRC;
+      if (name == tag("IDAT")) warp_copy(stream, joined, file, at + 8, length);
+    }
+    if (name == tag("IDAT")) {
+      if (seen_data && previous != name && !fault) fault = BAD_CHUNK;
+      seen_data = true, joined += length;
+    } else if (name & 0x20) {  // a small first letter marks an optional chunk
+      has_notes |= name == tag("eXIf") || bytes_at(file, at + 8) == tag("iw3_");
+    } else if (count && name != tag("PLTE") && name != tag("IEND") && !fault) {
+      fault = BAD_CHUNK;
+    }
+    at += length + 12;
+  }
+  // A bad CRC outranks what other warps made of the damage after it.
+  if (fault && lane() == 0) atomicMax(&worst, fault == BAD_CRC ? ~0u : fault);
+  __syncthreads();
+  if (threadIdx.x < 4) stream[joined + threadIdx.x] = 0;  // the rest of the last word
+  if (threadIdx.x == 0)
+    entry.stream_size = joined, entry.fault = worst == ~0u ? BAD_CRC : worst, entry.has_notes = has_notes;
+}

@@ -1,0 +1,63 @@
+"""Sorting files by their PNG headers, so that each kind gets launches of its own."""
+
+import functools
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from framepipe.decode import png_file
+from framepipe.decode.files import Files
+from framepipe.decode.picture import CUT_SHORT
+from framepipe.decode.protocol import Declined
+
+_LENGTH = 33  # the signature and the IHDR chunk
+
+
+class Header(NamedTuple):
+    width: int
+    height: int
+    channels: int
+    bits: int
+
+    @property
+    def pixel_bytes(self) -> int:
+        return self.channels * self.bits // 8
+
+    @property
+    def row_bytes(self) -> int:
+        """With the byte that names the row's filter."""
+        return 1 + self.width * self.pixel_bytes
+
+
+def read_headers(files: Files) -> Iterator[tuple[Header | Declined | str, NDArray[np.int64]]]:
+    """Each distinct header, with the rows of the files that have it. A string says why they are damaged."""
+    data = files.buffer.numpy().data
+    rows: defaultdict[bytes, list[int]] = defaultdict(list)
+    for row, (at, size) in enumerate(zip(files.offsets.tolist(), files.sizes.tolist(), strict=True)):
+        rows[data[at : at + min(size, _LENGTH)].tobytes()].append(row)
+    return ((_parse(start), np.array(alike)) for start, alike in rows.items())
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(start: bytes) -> Header | Declined | str:
+    if not start.startswith(png_file.SIGNATURE):
+        return Declined("it does not start as a PNG file does")
+    if len(start) < _LENGTH:
+        return CUT_SHORT
+    if start[8:16] != b"\0\0\0\rIHDR" or zlib.crc32(start[12:29]).to_bytes(4, "big") != start[29:]:
+        return "its IHDR chunk is damaged"
+    try:
+        info = png_file.read_header(memoryview(start)[16:29])
+    except ValueError as error:
+        return str(error)
+    if info.colour_type == png_file.PALETTE:
+        return Declined("it has a palette")
+    if info.bits < 8:
+        return Declined("it has fewer than 8 bits a sample")
+    if info.interlaced:
+        return Declined("it is interlaced")
+    return Header(info.width, info.height, info.channels, info.bits)

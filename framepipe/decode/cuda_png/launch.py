@@ -1,0 +1,87 @@
+"""The kernels' buffers and launches. Sizes and layouts here mirror the `.cuh` files."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from framepipe.decode.cuda_png.header import Header
+from framepipe.device.kernels import Kernels
+from framepipe.device.transfer import download, upload, wait
+
+FILE = np.dtype(
+    [(name, np.int64) for name in ("offset", "size", "stream_offset", "stream_size", "fault", "has_notes")]
+)
+FAULTS = (
+    "",
+    "it is cut short",
+    "one of its chunks fails its CRC",
+    "it has an unexpected chunk",
+    "its image data does not start as a zlib stream",
+    "its image data has a damaged block",
+    "its image data has a damaged Huffman code",
+    "its image data has an undefined symbol",
+    "its image data refers to bytes before its start",
+    "it holds more image data than its header says",
+    "it holds too little image data",
+    "its image data fails its Adler sum",
+    "one of its rows names a filter that PNG does not have",
+)
+"""What each value of `fault` means."""
+
+_CHUNK_THREADS, _INFLATE_THREADS, _MAX_ROW_THREADS = 256, 512, 256
+_MAX_HEADS = 1 << 18
+_OVERREAD = 80  # bytes: the last span of the last row, and the word after it
+
+
+def scratch_bytes(header: Header, sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """What decoding each file takes, beside its bytes and its result."""
+    return _stream_room(sizes) + _rows_stride(header) + 2 * _heads_stride(header) + header.row_bytes
+
+
+def decode_group(
+    kernels: Kernels, header: Header, data: Tensor, offsets: NDArray[np.int64], sizes: NDArray[np.int64]
+) -> tuple[Tensor, NDArray[np.void]]:
+    """Decode the files at these offsets in `data`, which share a header. Gives `[N,C,H,W]` and `FILE`s."""
+    count, device = len(offsets), data.device
+    table, room = np.zeros(count, FILE), _stream_room(sizes)
+    table["offset"], table["size"], table["stream_offset"] = offsets, sizes, np.cumsum(room) - room
+    files = upload(torch.from_numpy(table.view(np.int64)), device)
+
+    def empty(*shape: int, dtype: torch.dtype = torch.uint8) -> Tensor:
+        return torch.empty(shape, dtype=dtype, device=device)
+
+    span = 16 if header.pixel_bytes <= 2 else 8
+    spans = -(-header.width // span)
+    heads_stride, rows_stride = _heads_stride(header), _rows_stride(header)
+    streams, heads = empty(int(room.sum())), empty(count, 2 * heads_stride)
+    rows, carried = empty(count, rows_stride), empty(count, spans * span * header.pixel_bytes)
+    dtype = torch.uint8 if header.bits == 8 else torch.int16
+    pixels = empty(count, header.channels, header.height, spans * span, dtype=dtype)
+
+    kernels.launch("join_chunks", count, _CHUNK_THREADS, files, data, streams)
+    inflated = header.height * header.row_bytes
+    kernels.launch(
+        "inflate", count, _INFLATE_THREADS, files, streams, heads, heads_stride, rows, rows_stride, inflated
+    )
+    # With no more threads than spans, none waits between its rows.
+    threads = min(max(spans // 32 * 32, 32), _MAX_ROW_THREADS)
+    unfilter = f"unfilter_{header.channels}x{header.bits}"
+    kernels.launch(
+        unfilter, count, threads, files, rows, rows_stride, carried, pixels, header.height, header.width
+    )
+    files = download(files)
+    wait(device)
+    return pixels[..., : header.width], files.numpy().view(FILE)
+
+
+def _stream_room(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+    return sizes // 16 * 16  # the signature and IHDR are not copied, which leaves the spare bytes
+
+
+def _rows_stride(header: Header) -> int:
+    return (header.height * header.row_bytes + _OVERREAD + 15) // 16 * 16
+
+
+def _heads_stride(header: Header) -> int:
+    return min(_rows_stride(header), _MAX_HEADS)

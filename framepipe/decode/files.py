@@ -1,0 +1,101 @@
+"""Reading many whole files into one buffer, which a GPU can take in one copy."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from framepipe.decode import uring
+from framepipe.decode.block import MAX_FRAME_BYTES
+from framepipe.device.transfer import host_empty
+from framepipe.errors import DecodeError
+
+ALIGNMENT = 32
+"""Each file starts at a multiple of this, and at least this many spare bytes follow it."""
+_LARGEST = MAX_FRAME_BYTES + MAX_FRAME_BYTES // 8
+
+
+@dataclass(frozen=True)
+class Files:
+    """Consecutive files. Those that could not be read have size 0 and an entry in `errors`."""
+
+    paths: Sequence[str]
+    buffer: torch.Tensor
+    """uint8 on the host; pinned if it is bound for a GPU."""
+    offsets: NDArray[np.int64]
+    sizes: NDArray[np.int64]
+    errors: dict[int, DecodeError]
+
+    def contents(self) -> list[NDArray[np.uint8]]:
+        """Each file's bytes, as a view of the buffer."""
+        data = self.buffer.numpy()
+        return [
+            data[at : at + size] for at, size in zip(self.offsets.tolist(), self.sizes.tolist(), strict=True)
+        ]
+
+
+def read_files(paths: Sequence[str], device: torch.device, limit: int) -> Iterator[Files]:
+    """The files in order, in parts of at most `limit` bytes (or of one file, if that is larger)."""
+    sizes, errors = _sizes(paths)
+    room = (sizes + 2 * ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
+    for part in parts_within(room, limit):
+        offsets = np.cumsum(room[part]) - room[part]
+        own_errors = {row - part.start: errors[row] for row in errors if part.start <= row < part.stop}
+        buffer = host_empty((int(room[part].sum()),), torch.uint8, device)
+        files = Files(paths[part], buffer, offsets, sizes[part], own_errors)
+        _fill(files)
+        yield files
+
+
+def parts_within(costs: NDArray[np.int64], limit: int) -> Iterator[slice]:
+    """Consecutive slices that each cost at most `limit`, or hold one item."""
+    totals, start = np.cumsum(costs), 0
+    while start < len(costs):
+        stop = max(int(np.searchsorted(totals, totals[start] - costs[start] + limit, "right")), start + 1)
+        yield slice(start, stop)
+        start = stop
+
+
+def unreadable(path: str, error: OSError) -> DecodeError:
+    return DecodeError(
+        f"'{path}' cannot be read: {error.strerror or error}.",
+        "Check that it is still there and readable, or set on_error: skip",
+    )
+
+
+def _sizes(paths: Sequence[str]) -> tuple[NDArray[np.int64], dict[int, DecodeError]]:
+    sizes, errors = uring.sizes(paths), {}
+    for row in np.flatnonzero(sizes < 0).tolist():
+        try:
+            sizes[row] = os.stat(paths[row]).st_size
+        except OSError as error:
+            errors[row] = unreadable(paths[row], error)
+    for row in np.flatnonzero(sizes > _LARGEST).tolist():
+        errors[row] = DecodeError(
+            f"'{paths[row]}' holds {sizes[row]:,} bytes; the limit for one frame is {_LARGEST:,}.",
+            "Check that it is a single image.",
+        )
+    sizes[list(errors)] = 0
+    return sizes, errors
+
+
+def _fill(files: Files) -> None:
+    got = uring.read(files.paths, files.buffer.data_ptr() + files.offsets, files.sizes)
+    view = files.buffer.numpy().data
+    for row in np.flatnonzero((got != files.sizes) & (files.sizes > 0)).tolist():
+        at = int(files.offsets[row])
+        try:
+            files.sizes[row] = _read_into(files.paths[row], view[at : at + int(files.sizes[row])])
+        except OSError as error:
+            files.sizes[row], files.errors[row] = 0, unreadable(files.paths[row], error)
+
+
+def _read_into(path: str, target: memoryview) -> int:
+    filled = 0
+    with open(path, "rb", buffering=0) as file:
+        while filled < len(target) and (count := file.readinto(target[filled:])):
+            filled += count
+    return filled

@@ -1,0 +1,79 @@
+"""What a pipeline keeps from loop to loop in one process: its device, decoders and estimates."""
+
+import os
+import threading
+import weakref
+
+import torch
+from torch.utils.data import get_worker_info
+
+from framepipe.catalog.catalog import Catalog
+from framepipe.config.schema import Config
+from framepipe.decode.choose import Decoders
+from framepipe.device.host import free_memory, usable_cores
+from framepipe.device.resolve import resolve_device
+from framepipe.pipeline.assemble import Assembler
+from framepipe.pipeline.cache import Cache
+from framepipe.pipeline.pace import Pace
+from framepipe.pipeline.stats import Stats
+from framepipe.pipeline.supply import find_supplies
+from framepipe.schedule.ranks import local_ranks
+
+_HOST = torch.device("cpu")
+
+
+class Engine:
+    def __init__(self, config: Config, catalog: Catalog, stats: Stats) -> None:
+        self.config, self.catalog, self.stats = config, catalog, stats
+        self.pid = os.getpid()
+        self.device = resolve_device(config.device)
+        worker = get_worker_info()
+        self._neighbours = local_ranks() * (worker.num_workers if worker else 1)
+        self.threads = (
+            max(usable_cores() // self._neighbours, 1) if config.threads == "auto" else config.threads
+        )
+        self.decoders = Decoders(self.device, self.threads)
+        self.supplies = find_supplies(config, catalog)
+        self.assembler = Assembler(config, catalog, self.device, stats)
+        self.pace = Pace(self.threads)
+        self.cache = self._cache()
+        self._loops = 0
+        self._lock = threading.RLock()
+        weakref.finalize(self, _close, self.decoders, self.pid)
+
+    def memory_limit(self) -> int:
+        """Asked as each loop starts, since a model may have taken much of the GPU by then."""
+        if self.config.memory_limit != "auto":
+            return self.config.memory_limit
+        return min(self._free(self.device), self._free(_HOST)) // 10
+
+    def loop_started(self) -> None:
+        with self._lock:
+            self._loops += 1
+
+    def loop_ended(self, complete: bool) -> None:
+        """After a complete loop another is likely, so decoders keep what is slow to make."""
+        with self._lock:
+            self._loops -= 1
+            if not self._loops:
+                (self.decoders.rest if complete else self.decoders.close)()
+
+    def close(self) -> None:
+        with self._lock:
+            if not self._loops:
+                _close(self.decoders, self.pid)
+
+    def _free(self, device: torch.device) -> int:
+        return free_memory(device) // (1 if device.type == "cuda" else self._neighbours)
+
+    def _cache(self) -> Cache | None:
+        if self.config.cache == "none":
+            return None
+        home = self.device if self.config.cache == "device" else _HOST
+        limit = self.config.cache_limit
+        return Cache(home, self._free(home) // 2 if limit == "auto" else limit)
+
+
+def _close(decoders: Decoders, pid: int) -> None:
+    if pid == os.getpid():  # a fork has none of their threads, and cannot use their GPU
+        decoders.close()

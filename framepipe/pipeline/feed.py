@@ -1,0 +1,165 @@
+"""One supply's frames, decoded ahead of the samples that use them."""
+
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from framepipe.catalog.source import Media, Source
+from framepipe.decode.protocol import Request
+from framepipe.errors import DecodeError, Error
+from framepipe.pipeline.job import Job
+from framepipe.pipeline.route import SCRATCH, Router
+from framepipe.pipeline.supply import Supply, Views
+from framepipe.pipeline.workers import Workers
+
+if TYPE_CHECKING:
+    from framepipe.catalog.video_index import VideoIndex
+    from framepipe.pipeline.engine import Engine
+
+_Strand = tuple[Media, int, int]
+"""Frames that can share a request: a kind of still, or a clip and the keyframe that they follow."""
+_SMALLEST_COST = 1 << 14  # a decoder's scratch for a tiny frame is mostly a fixed part
+_CACHED_PORTION = 16
+_POLL_S = 0.1  # Windows cannot interrupt an endless wait with Ctrl-C
+
+
+class Feed:
+    """Plans jobs for stretches of samples. A frame that several samples use is decoded once."""
+
+    def __init__(
+        self, engine: "Engine", workers: Workers, supply: Supply, router: Router, lone: bool
+    ) -> None:
+        self._engine, self._workers, self._router, self._lone = engine, workers, router, lone
+        self.supply = supply
+        self.planned = 0
+        """The position of the first sample that has no jobs yet."""
+        self.depth = 0
+        """How many frames ahead it pays to plan."""
+        self.portion = 1
+        """How many frames the next stretch had best hold."""
+        self._jobs: list[Job] = []
+        self._job_of: dict[int, Job] = {}
+        self._latest: dict[_Strand, Job] = {}
+        self._next_release = 0
+        self._on_host = False
+
+    def held_bytes(self, more: int = 0) -> int:
+        """The most that the planned jobs hold at once, if `more` frames are planned too."""
+        frames = more + sum(len(job.frames) for job in self._jobs)
+        unfinished = more + sum(len(job.frames) for job in self._jobs if not job.done.is_set())
+        scratch = SCRATCH * min(unfinished, self._router.at_once)
+        return (frames + scratch) * self.frame_cost() + self._router.lane_bytes
+
+    def frame_cost(self) -> int:
+        return max(self.supply.frame_bytes, _SMALLEST_COST)
+
+    def prepare(self, next_frame: int, frames_needed: int) -> None:
+        """Choose the route of the stretch that starts with this frame, and set `portion` and `depth`."""
+        source = self.supply.source
+        file = int(source.locate(np.array([next_frame]))[0][0])
+        video = source.videos.get(file)
+        self._on_host = self._router.hosts_turn(frames_needed)
+        appetite = self._router.steps(Media(source.media[file]), video, self._on_host)[0].appetite
+        self.portion = appetite.group
+        # A video's lanes work on different keyframes, so they lie that far apart.
+        self.depth = max(self.depth, 2 * appetite.lanes * max(appetite.group, _keyframe_interval(video)))
+
+    def plan(self, frames: NDArray[np.int64], stop: int, frames_per_sample: int) -> None:
+        """Start the jobs that samples from `planned` up to `stop` need for these frames."""
+        start, self.planned = self.planned, stop
+        wanted = dict.fromkeys(frames.tolist())
+        for job in {self._job_of[frame] for frame in wanted.keys() & self._job_of.keys()}:
+            job.until = stop
+        fresh = [frame for frame in wanted if frame not in self._job_of]
+        if self.supply.cached:
+            kept = dict.fromkeys(frame for frame in fresh if frame in self.supply.cached)
+            fresh = [frame for frame in fresh if frame not in kept]
+            for part in _portions(list(kept), _CACHED_PORTION):
+                self._add(part, start, stop).restore()
+        self._router.took(len(fresh), self._on_host)
+        for strand, members in _strands(self.supply.source, fresh).items():
+            media, file, _ = strand
+            steps = self._router.steps(media, self.supply.source.videos.get(file), self._on_host)
+            if self._lone and len(steps) > 1 and not steps[0].decoder.pays(self._request(strand, members)):
+                steps = steps[1:]
+            for part in _portions(members, steps[0].appetite.group):
+                job = self._add(part, start, stop)
+                job.frames_per_sample = frames_per_sample
+                job.decode(self._request(strand, part), steps, after=self._latest.get(strand))
+                if media >= Media.STACK:
+                    self._latest[strand] = job
+
+    def take(self, frames: list[int]) -> tuple[list[Views | DecodeError], bool]:
+        """Wait for planned frames. Also says whether any of them may be an error."""
+        jobs = [self._job_of[frame] for frame in frames]
+        faulty = False
+        for job in dict.fromkeys(jobs):
+            while not job.done.is_set() and not job.done.wait(_POLL_S):
+                if self._workers.stopping:
+                    raise Error("The pipeline was closed while a loop was waiting for it.")
+            if job.failure:
+                raise job.failure
+            faulty |= job.faulty
+        return [job.results[frame] for job, frame in zip(jobs, frames, strict=True)], faulty
+
+    def release(self, position: int) -> bool:
+        """Let go of what only samples before `position` used. Says whether there was any."""
+        if position < self._next_release:
+            return False
+        spent = [job for job in self._jobs if job.until <= position]
+        for job in spent:
+            for frame in job.frames:
+                del self._job_of[frame]
+        self._jobs = [job for job in self._jobs if job.until > position]
+        self._latest = {strand: job for strand, job in self._latest.items() if job.until > position}
+        self._next_release = min((job.until for job in self._jobs), default=0)
+        return bool(spent)
+
+    def _add(self, frames: list[int], start: int, stop: int) -> Job:
+        job = Job(self._engine, self._workers, self.supply, frames, start)
+        job.until = stop
+        self._jobs.append(job)
+        self._job_of.update(dict.fromkeys(frames, job))
+        return job
+
+    def _request(self, strand: _Strand, frames: list[int]) -> Request:
+        source = self.supply.source
+        files, numbers = source.locate(np.array(frames))
+        known = self.supply.frame_bytes
+        return Request(
+            paths=[source.paths[file] for file in files.tolist()],
+            numbers=numbers.tolist(),
+            media=strand[0],
+            stream=next(iter(self.supply.streams.values())),
+            video=source.videos.get(strand[1]),
+            scratch_limit=len(frames) * SCRATCH * self.frame_cost() if known else self._router.budget // 2,
+        )
+
+
+def _strands(source: Source, frames: list[int]) -> dict[_Strand, list[int]]:
+    """Stills stay in the order of their use; a clip's frames are put in its own order."""
+    files, numbers = source.locate(np.array(frames, np.int64))
+    kinds = source.media[files]
+    if len(frames) and kinds.min() == kinds.max() < Media.STACK:
+        return {(Media(kinds[0]), -1, 0): frames}
+    strands: defaultdict[_Strand, list[int]] = defaultdict(list)
+    for frame, kind, file, number in zip(
+        frames, kinds.tolist(), files.tolist(), numbers.tolist(), strict=True
+    ):
+        keyframe = int(source.videos[file].keyframe_of[number]) if kind == Media.VIDEO else 0
+        strands[Media(kind), file if kind >= Media.STACK else -1, keyframe].append(frame)
+    return {strand: sorted(members) if strand[1] >= 0 else members for strand, members in strands.items()}
+
+
+def _portions(frames: list[int], size: int) -> list[list[int]]:
+    return [frames[at : at + size] for at in range(0, len(frames), size)]
+
+
+def _keyframe_interval(video: "VideoIndex | None") -> int:
+    if video is None:
+        return 0
+    middle = len(video) // 2
+    keyframe = video.keyframe_of[middle]
+    return int(np.searchsorted(video.keyframe_of, keyframe, "right") - keyframe)

@@ -1,0 +1,155 @@
+"""The public `Pipeline`."""
+
+import operator
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, SupportsIndex
+
+import torch
+
+from framepipe.batch import Batch
+from framepipe.catalog.build import build_catalog
+from framepipe.catalog.catalog import Catalog
+from framepipe.config.load import load_config
+from framepipe.config.schema import Config
+from framepipe.errors import ConfigError
+from framepipe.pipeline.engine import Engine
+from framepipe.pipeline.explain import Explanations, explain
+from framepipe.pipeline.loop import Loop, close_loops, plan_of
+from framepipe.pipeline.stats import Stats
+from framepipe.pipeline.supply import find_supplies
+from framepipe.schedule.schedule import Schedule
+
+
+class NoSuchSampleError(ConfigError, IndexError):
+    """A sample was asked for that does not exist."""
+
+
+class Pipeline:
+    """Paired frames as batches on the GPU. Each loop over it is an epoch.
+
+        for img, depth, file in Pipeline(img="shot/frames", depth="shot/depth", batch_size=8):
+            ...
+
+    The keywords are the keys of a YAML file. Frames are listed and paired at once, so faults in either
+    are raised here. CUDA is not touched until first use, and a pipeline pickles.
+    """
+
+    def __init__(self, **keys: Any) -> None:
+        self._set_up(load_config(None, keys))
+
+    @classmethod
+    def from_yaml(cls, file: str | os.PathLike[str], /, **keys: Any) -> "Pipeline":
+        """The pipeline that a YAML file describes. Keywords override the file."""
+        return cls.from_config(load_config(file, keys))
+
+    @classmethod
+    def from_config(cls, config: Config, catalog: Catalog | None = None) -> "Pipeline":
+        """A pipeline with settings that are already validated, such as another one's `config` and `catalog`."""
+        pipeline = cls.__new__(cls)
+        pipeline._set_up(config, catalog)
+        return pipeline
+
+    def _set_up(self, config: Config, catalog: Catalog | None = None) -> None:
+        self.config = config
+        self.catalog = build_catalog(config) if catalog is None else catalog
+        find_supplies(config, self.catalog)  # to refuse an impossible decoder now
+        self.sampler = Schedule(config, self.catalog)
+        """The order of the samples. Trainers look here for `set_epoch`."""
+        self._stats = Stats()
+        self._started: Engine | None = None
+
+    def __iter__(self) -> Iterator[Batch]:
+        engine, plan = self._engine, self.sampler.plan()
+        with Loop(engine, self.sampler, plan) as loop:
+            for number in range(1, len(plan.ends) + 1):
+                batch = loop.next_batch()
+                self.sampler.delivered(plan, number)
+                if batch is not None:
+                    yield batch
+        self.sampler.finished(plan)
+
+    def __len__(self) -> int:
+        """Batches in an epoch, on this rank."""
+        return len(self.sampler)
+
+    def __enter__(self) -> "Pipeline":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_started": None}
+
+    def __repr__(self) -> str:
+        streams = ", ".join(self.config.streams)
+        return (
+            f"<Pipeline of {self.sampler.samples} samples ({streams}), batch_size {self.config.batch_size}>"
+        )
+
+    @property
+    def device(self) -> torch.device:
+        """Where batches are delivered."""
+        return self._engine.device
+
+    def fetch(self, indices: Iterable[SupportsIndex]) -> Batch:
+        """One batch of these samples, in this order. The epoch is not affected, and nothing is skipped."""
+        wanted = self._checked(indices)
+        if not wanted:
+            raise ConfigError(
+                "fetch: the list of samples is empty.", "Ask for at least one, as in fetch([0])."
+            )
+        with Loop(
+            self._engine, self.sampler, plan_of(wanted, len(wanted), self.sampler.epoch), lone=True
+        ) as loop:
+            batch = loop.next_batch()
+        assert batch is not None  # a lone loop skips nothing
+        return batch
+
+    def batches(self, indices: Iterable[SupportsIndex]) -> Iterator[Batch]:
+        """These samples in this order, streamed in batches of `batch_size`. The epoch is not affected."""
+        plan = plan_of(self._checked(indices), self.config.batch_size, self.sampler.epoch)
+        with Loop(self._engine, self.sampler, plan) as loop:
+            for _ in plan.ends:
+                if (batch := loop.next_batch()) is not None:
+                    yield batch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next loop this epoch."""
+        self.sampler.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the pipeline stands, counting delivered batches only. JSON-safe, and the same on every rank."""
+        return self.sampler.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next loop go on from `state`."""
+        self.sampler.load_state_dict(state)
+
+    def explain(self) -> Explanations:
+        """For each stream, the decoder that it gets and why."""
+        return explain(self._engine)
+
+    def stats(self) -> dict[str, Any]:
+        """Totals so far: `samples`, `batches`, `frames` by decoder, `declined`, `seconds` by stage, `skipped`."""
+        return self._stats.report(list(self.config.streams))
+
+    def close(self) -> None:
+        """Stop any loop, and release the decoders and the cache. A later loop starts them again."""
+        engine, self._started = self._started, None
+        if engine is not None:
+            close_loops(engine)
+            engine.close()
+
+    @property
+    def _engine(self) -> Engine:
+        if self._started is None or self._started.pid != os.getpid():
+            self._started = Engine(self.config, self.catalog, self._stats)
+        return self._started
+
+    def _checked(self, indices: Iterable[SupportsIndex]) -> list[int]:
+        count, wanted = self.sampler.samples, [operator.index(index) for index in indices]
+        if missing := [index for index in wanted if not -count <= index < count]:
+            raise NoSuchSampleError(f"There is no sample {missing[0]}.", f"The samples are 0 to {count - 1}.")
+        return [index % count for index in wanted]

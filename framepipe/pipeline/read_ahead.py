@@ -1,0 +1,118 @@
+"""How far ahead of the consumer each feed plans."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from framepipe.pipeline.feed import Feed
+from framepipe.pipeline.pace import Pace
+from framepipe.pipeline.route import Router
+from framepipe.pipeline.workers import Workers
+from framepipe.schedule.plan import Plan
+from framepipe.schedule.schedule import Schedule
+
+if TYPE_CHECKING:
+    from framepipe.pipeline.engine import Engine
+
+_LEAST_LEAD = 2  # batches
+
+
+class ReadAhead:
+    """Keeps the feeds as far ahead as the consumer's pace calls for and `memory_limit` allows.
+
+    The batch that the consumer waits for is always planned, whatever the limit.
+    """
+
+    def __init__(
+        self, engine: "Engine", workers: Workers, schedule: Schedule, plan: Plan, pace: Pace, lone: bool
+    ) -> None:
+        self._schedule, self._plan, self._pace = schedule, plan, pace
+        self._pools = plan.pools
+        self._budget = engine.memory_limit()
+        share = self._budget // len(engine.supplies)
+        self.feeds = [
+            Feed(engine, workers, supply, Router(engine, supply, pace, share), lone)
+            for supply in engine.supplies
+        ]
+        window, shuffled = engine.config.window, engine.config.shuffle
+        self._fresh, self._reach = 1, 0
+        """Frames that a sample adds, and how many samples later a frame may be used again."""
+        if window and shuffled and self._pools is None:
+            self._fresh = window.length
+        elif window:
+            self._fresh = min(window.length, window.stride)
+            self._reach = 0 if shuffled else (window.length - 1) * window.dilation // window.stride
+        self._rest_until = 0
+
+    def require(self, start: int, stop: int) -> None:
+        """Plan this batch, and the samples that will use its frames again."""
+        needed = min(stop + self._reach, len(self._plan.samples))
+        for feed in self.feeds:
+            if feed.planned < needed:
+                self._plan_needed(feed, needed)
+                self._rest_until = 0
+        if start >= self._rest_until:
+            self._plan_ahead(start, stop - start)
+
+    def release(self, start: int, stop: int) -> None:
+        """This batch has been taken: let go of its frames, and plan more in their place."""
+        released = [feed.release(stop) for feed in self.feeds]
+        if any(released) or stop >= self._rest_until:
+            self._plan_ahead(stop, stop - start)
+
+    def _plan_needed(self, feed: Feed, needed: int) -> None:
+        self._prepare(feed, needed - feed.planned)
+        pool_end = self._pool_end(needed)
+        fits = pool_end > needed and feed.supply.frame_bytes and self._fits(feed, pool_end - feed.planned)
+        self._extend(feed, pool_end if fits else needed)
+
+    def _plan_ahead(self, position: int, batch: int) -> None:
+        # Until a frame of each feed has been decoded, nothing says what more would cost.
+        if not all(feed.supply.frame_bytes for feed in self.feeds):
+            return
+        total = len(self._plan.samples)
+        least = batch * (_LEAST_LEAD if self._pace.known else 1)
+        lead = max(self._pace.lead(), least)
+        feeds = [feed for feed in self.feeds if feed.planned < total]
+        self._rest_until = total
+        while feeds:
+            feed = min(feeds, key=lambda feed: feed.planned)
+            self._prepare(feed, least)
+            # Early portions are small, so that the first batches do not wait for a full group.
+            samples = max(min(feed.portion // self._fresh, lead // 3, max(feed.planned, batch)), 1)
+            stop = min(self._pool_end(feed.planned + samples), total)
+            reach = position + max(min(lead, feed.depth // self._fresh), least)
+            if feed.planned >= reach:
+                self._rest_until = min(self._rest_until, position + feed.planned - reach + 1)
+                feeds.remove(feed)
+                continue
+            if not self._fits(feed, stop - feed.planned):
+                # Running jobs will give their scratch back, so look again soon.
+                self._rest_until = min(self._rest_until, position + max(samples // 4, 1))
+                return
+            self._extend(feed, stop)
+            if stop == total:
+                feeds.remove(feed)
+
+    def _fits(self, feed: Feed, samples: int) -> bool:
+        more = samples * self._fresh
+        return sum(each.held_bytes(more if each is feed else 0) for each in self.feeds) <= self._budget
+
+    def _pool_end(self, stop: int) -> int:
+        """Shuffled video is mixed within pools, whose frames are cheap only if they are decoded together."""
+        pools = self._pools
+        if pools is None or not len(pools) or stop >= pools[-1]:
+            return stop
+        sample_bytes = self._fresh * sum(feed.frame_cost() for feed in self.feeds)
+        return min(int(pools[np.searchsorted(pools, stop)]), stop + self._budget // 2 // sample_bytes)
+
+    def _prepare(self, feed: Feed, samples: int) -> None:
+        feed.prepare(int(self._frames(feed, feed.planned + 1)[-1]), samples * self._fresh)
+
+    def _extend(self, feed: Feed, stop: int) -> None:
+        feed.plan(self._frames(feed, stop), stop, self._fresh)
+
+    def _frames(self, feed: Feed, stop: int) -> NDArray[np.int64]:
+        rows, _ = self._schedule.rows(self._plan.samples[feed.planned : stop])
+        return feed.supply.frames[rows.ravel()]

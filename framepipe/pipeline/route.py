@@ -1,0 +1,64 @@
+"""Which decoders a feed's next frames go to, and in what portions."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from framepipe.catalog.source import Media
+from framepipe.decode.protocol import Appetite, Decoder
+from framepipe.pipeline.job import Step
+from framepipe.pipeline.supply import Supply
+
+if TYPE_CHECKING:
+    from framepipe.catalog.video_index import VideoIndex
+    from framepipe.pipeline.engine import Engine
+    from framepipe.pipeline.pace import Pace
+
+SCRATCH = 3
+"""A decoder's working memory, as a multiple of the frames it is decoding."""
+_FEW_PER_THREAD = 8
+
+
+class Router:
+    """Routes one supply's frames during one loop, within its part of the memory limit."""
+
+    def __init__(self, engine: "Engine", supply: Supply, pace: "Pace", budget: int) -> None:
+        self._engine, self._supply, self._pace, self.budget = engine, supply, pace, budget
+        self._chains: dict[tuple[str, Media], list[Decoder]] = {}
+        self._host_credit = 0.0
+        self.lane_bytes = 0
+        """Memory held by the open decoders that these routes may use."""
+        self.at_once = 0
+        """The most frames that may be in the decoders at one time."""
+        self.shares = supply.decoder == "auto" and engine.device.type == "cuda" and Media.PNG in supply.media
+        """Whether the host and the GPU take turns. Only for PNG, where their results are identical."""
+
+    def hosts_turn(self, frames_needed: int) -> bool:
+        """Spend the GPU only where it pays: on what the host could not decode in time."""
+        if not self.shares:
+            return False
+        if not self._pace.known:  # a few frames come sooner from the host than kernels load
+            return frames_needed <= _FEW_PER_THREAD * self._engine.threads
+        share = self._pace.host_share()
+        return share == 1 or (share > 0 and self._host_credit > 0)
+
+    def took(self, frames: int, on_host: bool) -> None:
+        if self.shares and self._pace.known:
+            share = self._pace.host_share()
+            self._host_credit = self._host_credit + frames * (share - on_host) if 0 < share < 1 else 0.0
+
+    def steps(self, media: Media, video: "VideoIndex | None", on_host: bool) -> list[Step]:
+        key = ("cpu" if on_host and media == Media.PNG else self._supply.decoder, media)
+        if key not in self._chains:
+            self._chains[key] = self._engine.decoders.chain(*key)
+        return [Step(decoder, self._afford(decoder.appetite(video))) for decoder in self._chains[key]]
+
+    def _afford(self, appetite: Appetite) -> Appetite:
+        lanes, group = appetite.lanes, appetite.group
+        if appetite.lane_bytes:
+            lanes = max(min(lanes, self.budget // 2 // appetite.lane_bytes), 1)
+            self.lane_bytes = max(self.lane_bytes, lanes * appetite.lane_bytes)
+        if self._supply.frame_bytes:
+            fits = self.budget // (lanes * (2 + SCRATCH) * self._supply.frame_bytes)
+            group = max(min(group, fits), 1)
+        self.at_once = max(self.at_once, lanes * group)
+        return replace(appetite, lanes=lanes, group=group)

@@ -1,0 +1,43 @@
+"""Where the time went, and which decoder did what."""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+
+class Stats:
+    """Totals since the pipeline was made. Workers and the consumer add to them at once."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._frames: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._declined: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._seconds: defaultdict[str, float] = defaultdict(float)
+        self.skipped: list[dict[str, Any]] = []
+        self.samples = self.batches = 0
+
+    def __reduce__(self) -> tuple[type["Stats"], tuple[()]]:
+        return Stats, ()
+
+    def count(self, streams: Iterable[str], decoder: str, frames: int, declined: Iterable[str] = ()) -> None:
+        reasons = Counter(f"{decoder}: {reason}" for reason in declined)
+        with self._lock:
+            for stream in streams:
+                self._frames[stream][decoder] += frames
+                self._declined[stream] += reasons
+
+    def spend(self, stage: str, seconds: float) -> None:
+        with self._lock:
+            self._seconds[stage] += seconds
+
+    def report(self, streams: Iterable[str]) -> dict[str, Any]:
+        with self._lock:
+            return {
+                "samples": self.samples,
+                "batches": self.batches,
+                "frames": {stream: dict(+self._frames[stream]) for stream in streams},
+                "declined": {stream: dict(self._declined[stream]) for stream in streams},
+                "seconds": dict(self._seconds),
+                "skipped": list(self.skipped),
+            }

@@ -1,0 +1,71 @@
+"""Threads that run the most urgent task first, and stop at once when told to."""
+
+import heapq
+import itertools
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+
+@dataclass
+class _Crew:
+    wake: threading.Condition
+    tasks: list[tuple[int, int, Callable[[], None]]] = field(default_factory=list)
+    threads: list[threading.Thread] = field(default_factory=list)
+    idle: int = 0
+
+
+class Workers:
+    """A crew of threads for each kind of hardware, so that none waits behind another's work.
+
+    Threads start on demand. They are daemons, since Python joins other threads before it runs
+    the exit handler that would stop them.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._crews: defaultdict[str, _Crew] = defaultdict(lambda: _Crew(threading.Condition(self._lock)))
+        self._arrival = itertools.count()
+        self.stopping = False
+
+    def submit(self, crew_name: str, size: int, position: int, task: Callable[[], None]) -> None:
+        """Queue a task, which must not raise, for a crew of up to `size` threads. Low positions run first."""
+        with self._lock:
+            if self.stopping:
+                return
+            crew = self._crews[crew_name]
+            heapq.heappush(crew.tasks, (position, next(self._arrival), task))
+            if len(crew.tasks) > crew.idle and len(crew.threads) < size:
+                thread = threading.Thread(target=self._work, args=(crew,), name=f"framepipe-{crew_name}")
+                thread.daemon = True
+                thread.start()
+                crew.threads.append(thread)
+            crew.wake.notify()
+
+    def includes_this_thread(self) -> bool:
+        return any(threading.current_thread() in crew.threads for crew in list(self._crews.values()))
+
+    def stop(self) -> None:
+        """Drop the queued tasks, and wait for the running ones."""
+        with self._lock:
+            self.stopping = True
+            for crew in self._crews.values():
+                crew.tasks.clear()
+                crew.wake.notify_all()
+        for crew in self._crews.values():
+            for thread in crew.threads:
+                thread.join()
+
+    def _work(self, crew: _Crew) -> None:
+        while task := self._next_task(crew):
+            task()
+            del task  # or an idle thread would keep its last job's frames alive
+
+    def _next_task(self, crew: _Crew) -> Callable[[], None] | None:
+        with self._lock:
+            crew.idle += 1
+            while not crew.tasks and not self.stopping:
+                crew.wake.wait()
+            crew.idle -= 1
+            return None if self.stopping else heapq.heappop(crew.tasks)[2]
