@@ -51,10 +51,13 @@ def find_track(container: InputContainer, path: str, track: int | str | None) ->
         if track in (None, video.index, _title(video)):
             if video.codec_context is None:
                 raise DecodeError(
-                    f"{path}#0 is in a codec that this PyAV cannot decode.", "Upgrade av, or convert the file."
+                    f"{path}#0 is in a codec that this PyAV cannot decode.",
+                    "Upgrade av, or convert the file.",
                 )
             return video
-    choices = ", ".join(f"{each.index} ({_title(each)})" if _title(each) else f"{each.index}" for each in videos)
+    choices = ", ".join(
+        f"{each.index} ({_title(each)})" if _title(each) else f"{each.index}" for each in videos
+    )
     raise ConfigError(f"track is {track!r}, but {path} has no such video track.", f"Choose from: {choices}")
 
 

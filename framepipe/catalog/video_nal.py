@@ -44,6 +44,18 @@ def parameter_sets(codec: str, extradata: bytes) -> bytes:
     return START_CODE.join(found)
 
 
+def is_broken(packet: memoryview, prefix: int) -> bool:
+    """Whether a length is wrong, or there is a hole: the zeros that an unfinished copy leaves.
+
+    Encoders escape every run of zeros, but decoders read one as a picture, and HEVC's seldom complain.
+    """
+    try:
+        found = [bytes(unit) for unit in units(packet, prefix)]
+    except ValueError:
+        return True
+    return not found or any(bytes(32) in unit.rstrip(b"\0") for unit in found)
+
+
 def stands_alone(codec: str, packet: memoryview, prefix: int) -> bool:
     """Whether a packet that is flagged as a keyframe needs no earlier one.
 

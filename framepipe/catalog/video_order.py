@@ -31,7 +31,9 @@ class Ordering:
     def __init__(self, path: str, stream: int, rows: NDArray[np.void]) -> None:
         self._path, self._stream, self._rows = path, stream, rows
 
-    def frames(self, container: str, codec: str, reorders: bool, interlaced: bool) -> tuple[Numbers, Numbers | None]:
+    def frames(
+        self, container: str, codec: str, reorders: bool, interlaced: bool
+    ) -> tuple[Numbers, Numbers | None]:
         """Each frame's packet, and its time in ticks unless the file has none."""
         rows = self._rows
         untimed = (rows["pts"] == NO_TIME).any() or (reorders and container in _WITHOUT_PTS)

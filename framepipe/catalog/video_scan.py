@@ -39,7 +39,9 @@ def scan(path: str, track: int | str | None) -> VideoIndex:
     rows, missing = _before_break(rows, first_break(path, reader.container), reader, declared)
     picture = reader.picture
     if picture is None or not rows["shown"].any():
-        raise DecodeError(f"{path}#0 cannot be decoded, nor any later frame.", "The file is empty or damaged.")
+        raise DecodeError(
+            f"{path}#0 cannot be decoded, nor any later frame.", "The file is empty or damaged."
+        )
     ordering = Ordering(path, number, rows)
     packet_of, times = ordering.frames(reader.container, reader.codec, reorders, picture.interlaced_frame)
     timestamps = np.arange(len(packet_of)) / rate if times is None else times * tick
@@ -106,7 +108,7 @@ class _Reader:
                     packet.size,
                     packet.is_keyframe and video_nal.stands_alone(self.codec, data, prefix),
                     not packet.is_discard and (self.codec != "vp8" or bool(data[0] & 0x10)),
-                    packet.is_corrupt,
+                    packet.is_corrupt or (prefix > 0 and video_nal.is_broken(data, prefix)),
                 )
         except av.FFmpegError:
             self.failed = True
@@ -127,7 +129,9 @@ class _Reader:
                 self.picture = next(iter(self._decoder.decode(packet)), None)
 
 
-def _declared_frames(container: InputContainer, stream: VideoStream, rows: NDArray[np.void], rate: float) -> int:
+def _declared_frames(
+    container: InputContainer, stream: VideoStream, rows: NDArray[np.void], rate: float
+) -> int:
     """How many frames the header promises. Trusted only to say how much of a broken file is lost."""
     if stream.frames:
         return stream.frames - int((~rows["shown"]).sum())
@@ -140,8 +144,9 @@ def _before_break(
 ) -> tuple[NDArray[np.void], int]:
     """The packets before the place where the file breaks, and how many frames are lost from there on."""
     if not len(rows) or (broken_at is None and not reader.failed):
-        # A transport stream flags the packet before a join, though nothing is lost there.
-        rows["damaged"][:-1] &= ~rows["key"][1:]
+        if reader.container == "mpegts":  # it flags a packet just before a join, though nothing is lost there
+            rows["damaged"][:-1] &= ~rows["key"][1:]
+            rows["damaged"][:-2] &= ~rows["key"][2:]
         return rows, 0
     whole = np.ones(len(rows), bool) if broken_at is None else rows["position"] + rows["size"] <= broken_at
     whole[-1] &= not rows["damaged"][-1] and reader.container != "mpegts"

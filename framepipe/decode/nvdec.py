@@ -1,0 +1,145 @@
+"""Video on the GPU's decoding engines, straight into device memory."""
+
+import threading
+from collections import defaultdict
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from framepipe.catalog.source import Media
+from framepipe.catalog.video_index import VideoIndex
+from framepipe.decode import cuvid
+from framepipe.decode.block import Frame
+from framepipe.decode.nvdec_cursor import NvdecCursor, format_of
+from framepipe.decode.nvdec_session import Plane
+from framepipe.decode.protocol import Appetite, Declined, Decoder, Outcome, Request
+from framepipe.decode.video_cursor import Pool, lost, start_of
+from framepipe.decode.video_planes import layout_of
+from framepipe.errors import DecodeError, DeviceError
+
+_GROUP = 32
+_SURFACES = 16
+"""References, spares and outputs, in a usual stream."""
+_SESSION_BYTES = 16 << 20
+
+# Seconds, for choosing between this decoder and the host's.
+_SET_UP = 0.05
+_GPU_A_PICTURE, _GPU_A_PIXEL = 1e-4, 0.7e-9
+_HOST_A_PICTURE, _HOST_A_PIXEL = 5e-5, 1.5e-9
+
+
+class Nvdec(Decoder):
+    name: ClassVar[str] = "nvdec"
+    media: ClassVar[frozenset[Media]] = frozenset({Media.VIDEO})
+    on_gpu: ClassVar[bool] = True
+
+    def __init__(self, device: torch.device, threads: int) -> None:
+        if device.type != "cuda" or torch.version.hip:
+            raise DeviceError(f"nvdec needs an NVIDIA GPU, and the device is {device}.", "Use decoder: pyav")
+        driver = cuvid.Driver(device)
+        common = driver.capabilities(cuvid.CODECS["h264"], cuvid.CHROMA_FORMATS[2, 2], 8)
+        if not common.supported:
+            raise DeviceError(f"{device} has no video decoding engine that works.", "Use decoder: pyav")
+        self._device, self._driver, self._engines = device, driver, max(1, common.engines)
+        self._pool = Pool(lambda: NvdecCursor(driver))
+        self._forgone: defaultdict[object, float] = defaultdict(float)
+        """By format, the time that an open decoder would have saved so far."""
+        self._lock = threading.Lock()
+
+    def appetite(self, video: VideoIndex | None) -> Appetite:
+        assert video is not None
+        lane_bytes = _SESSION_BYTES + _SURFACES * layout_of(video.pixel_format).frame_bytes(video)
+        return Appetite(
+            _GROUP, 2 * self._engines, lane_bytes
+        )  # an engine's second lane covers the first's pauses
+
+    def pays(self, request: Request) -> bool:
+        """Whether scattered frames come sooner here than from the host.
+
+        Setting up is paid for once the requests for this format would have saved that much.
+        """
+        index = request.video
+        assert index is not None
+        first, last = request.numbers[0], request.numbers[-1]
+        if last >= len(index.packet_of) or self.refusal(index):
+            return True  # so that `decode` gives the reason
+        pictures = int(index.packet_of[last]) - start_of(index, first) + 1
+        pixels = index.width * index.height
+        saving = pictures * (_HOST_A_PICTURE - _GPU_A_PICTURE + pixels * (_HOST_A_PIXEL - _GPU_A_PIXEL))
+        with self._lock:
+            self._forgone[format_of(index)] += max(saving, 0)
+            return saving > 0 and self._forgone[format_of(index)] >= _SET_UP
+
+    def refusal(self, index: VideoIndex) -> str | None:
+        """Why this GPU cannot give the video's exact frames, if it cannot."""
+        if index.codec not in cuvid.CODECS:
+            return f"NVDEC cannot decode {index.codec} exactly as FFmpeg does"
+        if index.irregular:
+            return f"the video is {index.irregular}"
+        layout = layout_of(index.pixel_format)
+        chroma = None if layout.rgb else cuvid.CHROMA_FORMATS.get(layout.subsampling)
+        unable = f"this GPU's NVDEC does not decode {index.codec} in {index.pixel_format}"
+        if chroma is None:
+            return unable
+        able = self._driver.capabilities(cuvid.CODECS[index.codec], chroma, layout.bits)
+        if (
+            not able.supported
+            or not able.surface_formats >> cuvid.SURFACE_FORMATS[chroma] + (layout.bits > 8) & 1
+        ):
+            return unable
+        if index.width < able.min_width or index.height < able.min_height:
+            return f"this GPU's NVDEC needs {index.codec} of at least {able.min_width}x{able.min_height}"
+        macroblocks = -(-index.width // 16) * -(-index.height // 16)
+        if (
+            index.width > able.max_width
+            or index.height > able.max_height
+            or macroblocks > able.max_macroblocks
+        ):
+            return f"{index.width}x{index.height} {index.codec} is too large for this GPU's NVDEC"
+        return None
+
+    def decode(self, request: Request) -> list[Outcome]:
+        path, index = request.paths[0], request.video
+        assert index is not None
+        if reason := self.refusal(index):
+            return [Declined(reason)] * len(request.numbers)
+        present = [number for number in request.numbers if number < len(index.packet_of)]
+        missing = [lost(path, index, number) for number in request.numbers[len(present) :]]
+        try:
+            return [*(self._read(path, index, present) if present else []), *missing]
+        except cuvid.Refused as refusal:
+            return [Declined(str(refusal))] * len(request.numbers)
+        except DecodeError as error:
+            return [error] * len(request.numbers)
+
+    def rest(self) -> None:
+        self._pool.rest()
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _read(self, path: str, index: VideoIndex, frames: list[int]) -> list[Outcome]:
+        layout, count = layout_of(index.pixel_format), len(frames)
+        luma = torch.empty((count, 1, index.height, index.width), dtype=layout.dtype, device=self._device)
+        planes, chroma = [_plane(luma[:, 0])], None
+        if layout.subsampling == (1, 1):
+            chroma = luma.new_empty((count, 2, index.height, index.width))
+            planes += [_plane(chroma[:, 0]), _plane(chroma[:, 1])]
+        elif layout.subsampling:  # the engine interleaves U and V
+            pairs = luma.new_empty((count, *layout.chroma_size(index), 2))
+            planes, chroma = [*planes, _plane(pairs)], pairs.permute(0, 3, 1, 2)
+        with self._pool.borrow(path, index, frames[0]) as cursor:
+            errors = cursor.read(
+                path, index, frames, planes, torch.cuda.current_stream(self._device).cuda_stream
+            )
+        if layout.bits > 8:  # the engine puts codes in the high bits
+            for codes in (luma,) if chroma is None else (luma, chroma):
+                codes.bitwise_right_shift_(16 - layout.bits).bitwise_and_((1 << layout.bits) - 1)
+        block = layout.block(index, luma, chroma)
+        return [error or Frame(block, row) for row, error in enumerate(errors)]
+
+
+def _plane(frames: Tensor) -> Plane:
+    size = frames.element_size()
+    return Plane(frames.data_ptr(), frames.stride(0) * size, frames.stride(1) * size, frames.shape[1])
