@@ -4,6 +4,7 @@ from collections import UserDict
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import fields, is_dataclass
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -29,29 +30,27 @@ def as_tensor(array: NDArray[Any]) -> Tensor | None:
 
 def map_tensors(value: Any, change: Callable[[Tensor], Tensor], other: Callable[[Any], Any]) -> Any:
     """A copy of `value` with each tensor and numeric array changed. `other` gets what can't be opened."""
-
-    def visit(value: Any) -> Any:
-        if isinstance(value, Tensor):
-            return change(value)
-        if isinstance(value, np.ndarray):
-            tensor = as_tensor(value)
-            return value.copy() if tensor is None else change(tensor)
-        if isinstance(value, PackedSequence):  # its batch_sizes must stay on the host
-            data, sizes, *orders = value
-            return PackedSequence(visit(data), sizes, *map(visit, orders))
-        if isinstance(value, Mapping):
-            return _like_mapping(value, {key: visit(item) for key, item in value.items()})
-        if isinstance(value, list | tuple):
-            items = [visit(item) for item in value]
-            return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-        if names := _attributes(value):
-            value = copy(value)
-            for name in names:
-                object.__setattr__(value, name, visit(getattr(value, name)))  # it may be frozen
-            return value
-        return other(value)
-
-    return visit(value)
+    # A closure that called itself would be a cycle, and keep each batch alive until a garbage collection.
+    visit = partial(map_tensors, change=change, other=other)
+    if isinstance(value, Tensor):
+        return change(value)
+    if isinstance(value, np.ndarray):
+        tensor = as_tensor(value)
+        return value.copy() if tensor is None else change(tensor)
+    if isinstance(value, PackedSequence):  # its batch_sizes must stay on the host
+        data, sizes, *orders = value
+        return PackedSequence(visit(data), sizes, *map(visit, orders))
+    if isinstance(value, Mapping):
+        return _like_mapping(value, {key: visit(item) for key, item in value.items()})
+    if isinstance(value, list | tuple):
+        items = [visit(item) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    if names := _attributes(value):
+        value = copy(value)
+        for name in names:
+            object.__setattr__(value, name, visit(getattr(value, name)))  # it may be frozen
+        return value
+    return other(value)
 
 
 def _like_mapping(original: Mapping[Any, Any], items: dict[Any, Any]) -> Mapping[Any, Any]:

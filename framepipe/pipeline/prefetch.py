@@ -59,7 +59,7 @@ class Prefetch:
         return getattr(self._source, name)
 
     def __iter__(self) -> Iterator[Any]:
-        reader = self._kept or self._open()
+        reader = self._kept if self._kept and self._kept.process == os.getpid() else self._open()
         try:
             while reader.wait():
                 yield reader.take()
@@ -89,7 +89,7 @@ class _Reader:
         self._error: BaseException | None = None
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
-        self._process = os.getpid()
+        self.process = os.getpid()
         self.stopping = False
 
     def wait(self) -> bool:
@@ -114,7 +114,7 @@ class _Reader:
         return item
 
     def stop(self, patience_s: float | None) -> None:
-        if self._process != os.getpid():  # a fork has the object, but not the thread
+        if self.process != os.getpid():  # a fork has the object, but not the thread
             return
         with self._changed:
             self.stopping, thread = True, self._thread

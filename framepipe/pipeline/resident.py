@@ -56,6 +56,8 @@ def resident(
 class Resident:
     """What `resident` returns. Its batches are copies, so changing one leaves `tensors` as they are."""
 
+    batch_sampler = None  # Lightning reads this of any loader that has a sampler
+
     def __init__(
         self,
         tensors: tuple[Tensor, ...],

@@ -1,8 +1,10 @@
+import gc
 import itertools
 import subprocess
 import sys
 import threading
 import time
+import weakref
 from collections import OrderedDict, UserDict, defaultdict, namedtuple
 from dataclasses import dataclass
 from types import MappingProxyType, SimpleNamespace
@@ -225,6 +227,17 @@ def test_break_does_not_wait_for_a_stuck_source_but_the_next_loop_does(monkeypat
     assert list(prefetch(source, "cpu")) == [0, 1]
     assert events == ["start", "read", "start", "read"]
     assert not readers()
+
+
+def test_batches_and_the_source_are_freed_without_the_garbage_collector(device):
+    gc.disable()
+    try:
+        source = DataLoader(torch.arange(4), collate_fn=lambda rows: {"x": rows})
+        held = [weakref.ref(batch["x"][0]) for batch in prefetch(source, device)] + [weakref.ref(source)]
+        del source
+        assert [each() for each in held] == [None] * 5
+    finally:
+        gc.enable()
 
 
 def test_the_source_runs_in_the_consumers_grad_mode():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from framepipe import ConfigError
 from framepipe.catalog.source import Media
-from framepipe.schedule.ranks import local_ranks
+from framepipe.schedule.ranks import Rank, local_ranks
 from framepipe.schedule.shuffle import shuffle
 from tests.schedule.loops import epoch, loop, make, ranks
 
@@ -175,6 +175,15 @@ def test_a_world_without_a_rank_is_not_guessed(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(ConfigError, match="RANK is not set"):
         len(make(4, shard="auto"))
+
+
+def test_a_spawned_worker_serves_its_parents_rank_but_no_other_receiver_does(monkeypatch):
+    with monkeypatch.context() as parent:
+        parent.setattr("framepipe.schedule.ranks.joined_rank", lambda: Rank(1, 2))
+        sent = pickle.dumps(make(8, shard="auto"))
+    assert epoch(pickle.loads(sent)) == list(range(8))
+    monkeypatch.setattr("framepipe.schedule.ranks.worker", lambda: Rank(1, 2))
+    assert epoch(pickle.loads(sent)) == [3, 7]
 
 
 def test_local_ranks(monkeypatch):

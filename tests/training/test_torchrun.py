@@ -1,0 +1,60 @@
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+
+import torch
+
+from tests.training import train
+
+
+def torchrun(*arguments):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={port}"]
+    loopback = {"linux": {"GLOO_SOCKET_IFNAME": "lo"}, "darwin": {"GLOO_SOCKET_IFNAME": "lo0"}}
+    return subprocess.run(
+        [
+            *launcher,
+            "--master-addr=127.0.0.1",
+            "--local-addr=127.0.0.1",
+            train.__file__,
+            *map(str, arguments),
+        ],
+        env={**os.environ, "OMP_NUM_THREADS": "1", **loopback.get(sys.platform, {})},
+        capture_output=True,
+        text=True,
+        timeout=240,
+    )
+
+
+def steps(folder, start):
+    return [
+        json.loads(line) for log in folder.glob(f"from{start}-*") for line in log.read_text().splitlines()
+    ]
+
+
+def test_a_killed_run_resumes_with_one_process_and_with_two(shot, tmp_path):
+    data, straight, two = shot["root"], tmp_path / "straight", tmp_path / "two"
+    straight.mkdir()
+    two.mkdir()
+    train.train(data, straight)
+
+    killed = torchrun(data, two, 11)
+    assert killed.returncode != 0
+    assert max((step for step, *_ in steps(two, 0)), default=0) == 10, killed.stderr
+    one = shutil.copytree(two, tmp_path / "one")
+    train.train(data, one)
+    resumed = torchrun(data, two)
+    assert resumed.returncode == 0, resumed.stderr
+
+    for folder in (one, two):
+        # The last checkpoint is of step 8, in the middle of the second epoch.
+        kept = [line for line in steps(folder, 0) if line[0] <= 8] + steps(folder, 8)
+        seen = sorted((epoch, index) for _, epoch, indices in kept for index in indices)
+        assert seen == [(epoch, index) for epoch in range(train.EPOCHS) for index in range(23)]
+        weights = [torch.load(each / "final.pt", weights_only=True) for each in (folder, straight)]
+        torch.testing.assert_close(*weights)
