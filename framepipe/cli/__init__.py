@@ -1,14 +1,11 @@
 """The `framepipe` command. Each subcommand imports what it needs when it runs, so `--help` is instant."""
 
 import sys
-import warnings
 from collections.abc import Sequence
 
 from framepipe.cli import output
 from framepipe.cli.app import app
-from framepipe.errors import ConfigError, Error
-
-FAULT, WRONG_CALL = 1, 2
+from framepipe.errors import Error
 
 
 def main(args: Sequence[str] | None = None) -> int:
@@ -18,18 +15,16 @@ def main(args: Sequence[str] | None = None) -> int:
     debug = "--debug" in words
     output.tolerate_any_encoding()
     try:
-        with warnings.catch_warnings():
-            if not debug:
-                warnings.showwarning = output.show_warning
+        with output.plain_warnings():
             app([word for word in words if word != "--debug"], prog_name="framepipe")
     except SystemExit as stop:
-        if isinstance(stop.code, str):
+        if isinstance(stop.code, str):  # a processor's sys.exit("why")
             output.note(stop.code)
-            return FAULT
+            return output.FAULT
         return stop.code or 0
     except Exception as error:
         output.show_error(error, traceback=debug)
         if not (debug or isinstance(error, Error | OSError)):
             output.note("  Add --debug to see where this came from.")
-        return WRONG_CALL if isinstance(error, ConfigError) else FAULT
+        return output.exit_status(error)
     return 0

@@ -5,6 +5,12 @@ from typing import Annotated
 import typer
 
 from framepipe import __version__
+from framepipe.cli.check import check
+from framepipe.cli.doctor import doctor
+from framepipe.cli.init import init
+from framepipe.cli.preview import preview
+from framepipe.cli.reference import preset, schema
+from framepipe.cli.run import RunCommand, run
 
 app = typer.Typer(
     add_completion=False,
@@ -14,6 +20,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+app.command()(init)
+app.command()(check)
+app.command()(preview)
+app.command(cls=RunCommand)(run)
+app.command()(doctor)
+app.command()(preset)
+app.command()(schema)
 
 
 def _show_version(wanted: bool) -> None:

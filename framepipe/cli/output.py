@@ -2,14 +2,20 @@
 
 import io
 import json
+import logging
 import math
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from traceback import print_exception
 from typing import Any
 
 import typer
+
+from framepipe.errors import ConfigError
+
+FAULT, WRONG_CALL = 1, 2
 
 
 def report(result: Mapping[str, Any], text: str, *, as_json: bool) -> None:
@@ -50,6 +56,10 @@ def progress(doing: str, total: int, *, done: int = 0, show: bool = True) -> Ite
         yield lambda samples: bar.advance(task, samples)
 
 
+def exit_status(error: Exception) -> int:
+    return WRONG_CALL if isinstance(error, ConfigError) else FAULT
+
+
 def show_error(error: BaseException, *, traceback: bool) -> None:
     if traceback:
         print_exception(error)
@@ -57,9 +67,17 @@ def show_error(error: BaseException, *, traceback: bool) -> None:
         note("\n  ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())]))
 
 
-def show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
-    """In place of `warnings.showwarning`, whose line of source code means nothing to a command's user."""
-    note(f"Warning: {message}")
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Show logged and raised warnings alike, without the line of source that means nothing to a user."""
+    log, handler = logging.getLogger("framepipe"), _Notes(logging.WARNING)
+    log.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *where, **more: note(f"Warning: {message}")
+            yield
+    finally:
+        log.removeHandler(handler)
 
 
 def tolerate_any_encoding() -> None:
@@ -76,3 +94,10 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(each) for each in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+class _Notes(logging.Handler):
+    """Unlike a `StreamHandler`, this follows `sys.stderr` when a progress bar takes it over."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note(f"Warning: {record.getMessage()}")

@@ -1,0 +1,184 @@
+"""Every fault in a pipeline's data that can be found before a long job."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from framepipe.batch import Batch
+from framepipe.catalog.build import examine
+from framepipe.catalog.catalog import ABSENT, Catalog
+from framepipe.catalog.patterns import some
+from framepipe.config.schema import Config
+from framepipe.errors import DecodeError, Error
+from framepipe.pipeline.pipeline import Pipeline
+from framepipe.survey.depth_health import DepthHealth
+from framepipe.survey.report import Fault, Report, StreamReport
+from framepipe.survey.sampling import Progress, frame_by_frame, no_progress, spread
+from framepipe.survey.stored import Stored, read_frame
+from framepipe.survey.suspects import suspects
+
+SPREAD_SAMPLES = 64
+MAX_SUSPECTS = 1000
+"""For each stream. Where every file looks odd, as a phone's JPEG does, the quick check stays quick."""
+_MAX_SIZES_TRIED = 16
+
+
+def check(config: Config, *, deep: bool = False, progress: Progress = no_progress) -> Report:
+    """Pair everything; then decode a spread of samples and all suspects or, if `deep`, every sample."""
+    catalog, findings = examine(config)
+    report = Report(warnings=findings.warnings, faults=[Fault(error) for error in findings.faults])
+    if catalog is not None:
+        inspection = _Inspection(config, catalog, report)
+        with inspection.noting():
+            inspection.read(list(range(len(catalog))) if deep else _telling_rows(catalog), progress)
+            inspection.try_a_batch()
+        inspection.conclude()
+    return report
+
+
+def _telling_rows(catalog: Catalog) -> list[int]:
+    rows = set(spread(len(catalog), SPREAD_SAMPLES))
+    for name, frames in catalog.frames.items():
+        odd = suspects(catalog.sources[name], frames)[:MAX_SUSPECTS]
+        rows.update(np.flatnonzero(np.isin(frames, odd)).tolist())
+    return sorted(rows)
+
+
+class _Inspection:
+    """Fills in a report from the frames."""
+
+    def __init__(self, config: Config, catalog: Catalog, report: Report) -> None:
+        self._config, self._catalog, self._report = config, catalog, report
+        self._depths = {
+            name: DepthHealth(name, stream)
+            for name, stream in config.streams.items()
+            if stream.kind == "depth"
+        }
+        self._row_of_sizes: dict[tuple[tuple[int, int], ...], int] = {}
+        """A sound sample for each combination of the streams' widths and heights."""
+        report.samples, report.sequences = len(catalog), len(catalog.sequence_names)
+        report.streams = {name: StreamReport(int(each.first[-1])) for name, each in catalog.sources.items()}
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            self._report.faults.append(Fault(error))
+
+    def read(self, rows: list[int], progress: Progress) -> None:
+        config = frame_by_frame(self._config, transforms=(), on_error="skip", max_skipped=len(rows))
+        with Pipeline.from_config(config, self._catalog) as pipe, _skips_unlogged():
+            for name, explanation in pipe.explain().items():
+                self._report.streams[name].decoder = explanation.decoder
+                self._report.streams[name].why = explanation.why
+            with progress(len(rows)) as advance:
+                for batch in pipe.batches(rows):
+                    self._measure(batch)
+                    advance(1)
+            for skipped in pipe.stats()["skipped"]:
+                self._blame(skipped["index"], skipped["error"])
+        self._report.samples_read = len(rows)
+
+    def try_a_batch(self) -> None:
+        """Put a sample of each size through the real window, transforms and batching."""
+        config, rows = self._config, list(self._row_of_sizes.values())[:_MAX_SIZES_TRIED]
+        if config.window is not None:
+            Pipeline.from_config(config.model_copy(update={"shard": "none"}), self._catalog)
+        single = config.model_copy(update={"window": None, "shard": "none", "cache": "none"})
+        with Pipeline.from_config(single, self._catalog) as pipe:
+            for together in [rows] if rows and config.batch_size > 1 else [[row] for row in rows]:
+                pipe.fetch(together)
+
+    def conclude(self) -> None:
+        report, row = self._report, next(iter(self._row_of_sizes.values()), 0)
+        for name, stream in report.streams.items():
+            stored = self._stored(name, row)
+            if isinstance(stored, Stored):
+                stream.format = str(stored)
+                if name in self._depths and stream.sizes:
+                    stream.depth = self._depths[name].summary()
+                    report.warnings += self._depths[name].warnings(stored)
+        report.warnings += self._size_warnings()
+        report.warnings += self._camera_warnings()
+
+    def _measure(self, batch: Batch) -> None:
+        row = int(batch.index[0])
+        sizes = {name: (batch[name].shape[-1], batch[name].shape[-2]) for name in self._config.streams}
+        self._row_of_sizes.setdefault(tuple(sizes.values()), row)
+        for name, (width, height) in sizes.items():
+            counts = self._report.streams[name].sizes
+            counts[f"{width}x{height}"] = counts.get(f"{width}x{height}", 0) + 1
+        for name, health in self._depths.items():
+            health.add(
+                self._file(name, row), batch[name], batch["valid" if name == "depth" else f"{name}_valid"]
+            )
+
+    def _blame(self, row: int, message: str) -> None:
+        """A pipeline tells of a sample's first fault alone, so its other streams are read again."""
+        files = {
+            name: self._file(name, row) for name, at in self._catalog.frames.items() if at[row] != ABSENT
+        }
+        named = max((file for file in files.values() if file in message), key=len, default=None)
+        self._report.faults.append(Fault(DecodeError(message), named))
+        for name, file in files.items():
+            error = None if file == named else self._stored(name, row)
+            if isinstance(error, DecodeError) and str(error) != message:
+                self._report.faults.append(Fault(error, file))
+
+    def _size_warnings(self) -> Iterator[str]:
+        for name, stream in self._report.streams.items():
+            if len(stream.sizes) > 1 and self._config.batch_size == 1 and not self._config.transforms:
+                yield (
+                    f"{name} comes in {len(stream.sizes)} sizes: {some(list(stream.sizes))}\n"
+                    "  A larger batch_size will need a transform that makes them equal, such as resize."
+                )
+        for (width, height), (depth_width, depth_height), *_ in (
+            self._row_of_sizes if self._config.depth else ()
+        ):
+            if not 0.98 < (width * depth_height) / (height * depth_width) < 1.02:
+                yield (
+                    f"img is {width}x{height} and depth is {depth_width}x{depth_height}: their shapes differ.\n"
+                    "  They may not show the same view. Look with `framepipe preview`."
+                )
+                return
+
+    def _camera_warnings(self) -> Iterator[str]:
+        catalog = self._catalog
+        if catalog.pose_valid is not None:
+            self._report.poses = int(catalog.pose_valid.sum())
+        if catalog.intrinsics is None:
+            return
+        self._report.intrinsics = catalog.intrinsics[0].tolist()
+        for ((width, height), *_), row in self._row_of_sizes.items():
+            cx, cy = catalog.intrinsics[catalog.sequences(np.array([row]))[0], :2, 2]
+            if abs(cx / width - 0.5) > 0.15 or abs(cy / height - 0.5) > 0.15:
+                yield (
+                    f"The principal point ({cx:g}, {cy:g}) is far from the centre of a {width}x{height} image.\n"
+                    "  Check that camera.intrinsics is for images of this size."
+                )
+                return
+
+    def _file(self, name: str, row: int) -> str:
+        return self._catalog.sources[name].names(self._catalog.frames[name][row : row + 1].clip(0))[0]
+
+    def _stored(self, name: str, row: int) -> Stored | DecodeError:
+        frame = max(int(self._catalog.frames[name][row]), 0)
+        try:
+            return read_frame(self._catalog.sources[name], frame, self._config.streams[name])
+        except DecodeError as error:
+            return error
+
+
+@contextmanager
+def _skips_unlogged() -> Iterator[None]:
+    """They are in the report."""
+    log = logging.getLogger("framepipe")
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)

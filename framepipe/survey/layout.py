@@ -1,0 +1,92 @@
+"""Which preset, or which two series of files, a folder holds."""
+
+import os
+from dataclasses import dataclass, field
+from difflib import SequenceMatcher
+from itertools import product
+
+from framepipe.catalog.names import natural_order
+from framepipe.catalog.patterns import expand, not_found, scan, some
+from framepipe.errors import ConfigError
+from framepipe.survey.series import Series, find_series, walk
+
+# A preset brings a depth unit with it, so its paths alone are too little: any rgb/ beside a depth/
+# would pass for TUM. All of these must be there.
+MARKS = {
+    "tum": ("rgb/%10d.%06d.png", "depth/%10d.%06d.png", "{groundtruth,rgb,depth}.txt"),
+    "scannet": ("color/%d.jpg", "depth/%d.png", "{pose,intrinsic}"),
+    "redwood": ("{image,color}/00000.jpg", "depth/00000.png"),
+    "7scenes": ("frame-%06d.color.{png,jpg}", "frame-%06d.depth.png"),
+    "replica": ("results/frame%06d.jpg", "results/depth%06d.png"),
+    "kitti": ("image_02/data", "proj_depth/groundtruth/image_02"),
+    "nyu": ("rgb_%05d.jpg", "sync_depth_%05d.png"),
+    "tartanair": ("image_lcam_front", "depth_lcam_front"),
+    "stray": ("rgb.mp4", "depth/%06d.png", "{camera_matrix,odometry}.csv"),
+    "iw3": ("rgb", "depth", "iw3_export.yml"),
+}
+TRACK_MARKS = {("COLOR", "DEPTH"): "azure_kinect"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    roots: list[str]
+    """A folder for each sequence."""
+    glob: str | None
+    """A pattern that names just those folders, where there are several."""
+    preset: str | None = None
+    img: Series | None = None
+    depth: Series | None = None
+    unused: list[Series] = field(default_factory=list)
+
+
+def recognise(top: str) -> Layout:
+    """The layout of the data in or below an absolute path."""
+    if os.path.isfile(top):
+        raise ConfigError(f"'{top}' is a file, not a folder.", "Give init the folder that holds it.")
+    if not os.path.isdir(top):
+        raise not_found("init", top)
+    for folder, (preset, marks) in product(walk(top), MARKS.items()):
+        if _holds(folder, marks):
+            return Layout(*_sequences(top, folder, marks), preset)
+    found = find_series(top)
+    imgs, depths = ([each for each in found if each.role == role] for role in ("img", "depth"))
+    if not imgs:
+        others = some([f"{each.path(top)} ({each.format})" for each in found])
+        raise ConfigError(
+            f"No colour frames were found in or below '{top}'.",
+            f"It holds: {others}" if found else "It holds no pictures, arrays or videos.",
+            "Name the folder that holds both colour and depth, or write the file by hand, as in img: rgb",
+        )
+    img, depth = max(product(imgs, depths or [None]), key=_likelihood)
+    if depth and (tracks := (str(img.track), str(depth.track))) in TRACK_MARKS:
+        return Layout(*_sequences(top, img.folder, ("*.mkv",)), TRACK_MARKS[tracks])
+    root = os.path.commonpath([img.folder, depth.folder if depth else top])
+    marks = tuple(each.path(root) for each in (img, depth) if each)
+    unused = [each for each in found if each not in (img, depth) and not each.path(root).startswith("../")]
+    return Layout(*_sequences(top, root, marks), None, img, depth, unused)
+
+
+def _likelihood(pair: tuple[Series, Series | None]) -> tuple[float, ...]:
+    """Side by side, called by their roles, equally long, named alike; then long, and lossless stills first."""
+    img, depth = pair
+    other = depth or img
+    apart = os.path.relpath(img.folder, other.folder).count("..") + os.path.relpath(
+        other.folder, img.folder
+    ).count("..")
+    alike = SequenceMatcher(None, img.pattern, other.pattern).ratio()
+    agreement = (apart <= 2, img.named + other.named, img.frames == other.frames)
+    return (*agreement, min(img.frames, other.frames), -img.media - other.media, -apart, alike)
+
+
+def _holds(folder: str, marks: tuple[str, ...]) -> bool:
+    return all(any(expand(os.path.normpath(os.path.join(folder, mark)))) for mark in marks)
+
+
+def _sequences(top: str, first: str, marks: tuple[str, ...]) -> tuple[list[str], str | None]:
+    """`first` and the other folders at its level that have the same marks."""
+    level, glob = [top], top
+    for _ in [] if first == top else os.path.relpath(first, top).split(os.sep):
+        level = [os.path.join(folder, name) for folder in level for name in natural_order(scan(folder)[1])]
+        glob = os.path.join(glob, "*")
+    roots = [folder for folder in level if folder == first or _holds(folder, marks)]
+    return roots, glob if len(roots) == len(level) > 1 else None

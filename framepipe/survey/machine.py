@@ -1,0 +1,137 @@
+"""Which decoders work here, found by decoding a small file with each and comparing the pixels."""
+
+import importlib.metadata
+import platform
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+import torch
+
+from framepipe import __version__
+from framepipe.catalog.source import Media
+from framepipe.decode.choose import DECODERS, decoder_class, open_decoder
+from framepipe.device.host import usable_cores
+from framepipe.errors import DeviceError
+from framepipe.pipeline.pipeline import Pipeline
+
+_SIDE = 256  # above NVDEC's smallest
+_COLOUR = (200, 40, 90)  # saturated, so that swapped channels or a wrong matrix show
+_TOLERANCE = 3
+_READS = {
+    Media.PNG: "PNG",
+    Media.JPEG: "JPEG",
+    Media.PICTURE: "other pictures",
+    Media.ARRAY: "EXR, PFM, NumPy",
+    Media.VIDEO: "video",
+}
+_PACKAGES = {"dali": "nvidia.dali", "nvimgcodec": "nvidia.nvimgcodec"}
+
+
+@dataclass(frozen=True)
+class Trial:
+    reads: str
+    on_gpu: bool
+    works: bool
+    why_not: str | None = None
+    install: str | None = None
+    """The command that brings what is missing, where pip can."""
+
+
+def versions() -> dict[str, str]:
+    """What a report of a bug should state."""
+    return {
+        "framepipe": __version__,
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.machine()}, {usable_cores()} usable cores",
+        "torch": f"{torch.__version__}, {f'CUDA {torch.version.cuda}' if torch.version.cuda else 'a CPU build'}",
+        "av": av.__version__,
+        "opencv": cv2.__version__,
+        "numpy": np.__version__,
+    }
+
+
+def gpus() -> list[str]:
+    found = map(
+        torch.cuda.get_device_properties, range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    )
+    return [
+        f"{gpu.name}, {gpu.total_memory / 2**30:.0f} GiB, compute capability {gpu.major}.{gpu.minor}"
+        for gpu in found
+    ]
+
+
+def why_no_gpu() -> str:
+    if not shutil.which("nvidia-smi"):
+        return "No NVIDIA driver was found."
+    advice = "https://pytorch.org/get-started gives the command that installs another build."
+    if not torch.version.cuda:
+        return f"There is an NVIDIA driver, but this PyTorch is a CPU build. {advice}"
+    return (
+        f"PyTorch sees no GPU. Check CUDA_VISIBLE_DEVICES, and that nvidia-smi shows CUDA {torch.version.cuda} "
+        f"or later; for an older driver, {advice}"
+    )
+
+
+def try_decoders() -> dict[str, Trial]:
+    with tempfile.TemporaryDirectory(prefix="framepipe-") as folder:
+        return {name: _trial(name, Path(folder)) for name in DECODERS}
+
+
+def _trial(name: str, folder: Path) -> Trial:
+    kind = decoder_class(name)
+    reads = ", ".join(text for media, text in _READS.items() if media in kind.media)
+    if kind.on_gpu and not torch.cuda.is_available():
+        return Trial(reads, True, False, "It needs an NVIDIA GPU.", _install(name))
+    try:
+        device = torch.device("cuda", 0) if kind.on_gpu else torch.device("cpu")
+        open_decoder(name, device, 1).close()  # its own words, without a pipeline's advice round them
+        for media in sorted(kind.media & {Media.PNG, Media.JPEG, Media.ARRAY, Media.VIDEO}):
+            _decode(name, device, _example(media, folder))
+    except Exception as error:  # a broken library may raise anything, and the others are still to be tried
+        why, found, command = " ".join(str(error).split()).partition("pip install ")
+        return Trial(reads, kind.on_gpu, False, why.strip(), found + command or None)
+    return Trial(reads, kind.on_gpu, True)
+
+
+def _decode(name: str, device: torch.device, file: Path) -> None:
+    with Pipeline(img=file, decoder=name, device=device, shard="none") as pipe:
+        img = pipe.fetch([0]).img.cpu().int()
+    off = int((img - torch.tensor(_COLOUR).view(3, 1, 1)).abs().max())
+    if off > _TOLERANCE:
+        raise DeviceError(f"It decoded a {file.suffix} file {off} levels wrong.")
+
+
+def _example(media: Media, folder: Path) -> Path:
+    picture = np.full((_SIDE, _SIDE, 3), _COLOUR, np.uint8)
+    path = (
+        folder / {Media.PNG: "a.png", Media.JPEG: "a.jpg", Media.ARRAY: "a.npy", Media.VIDEO: "a.mp4"}[media]
+    )
+    if media == Media.ARRAY:
+        np.save(path, picture)
+    elif media == Media.VIDEO:
+        with av.open(str(path), "w") as container:
+            stream = container.add_stream("h264", rate=30)
+            stream.width = stream.height = _SIDE
+            for frame in (av.VideoFrame.from_ndarray(picture, "rgb24"), None):
+                container.mux(stream.encode(frame))
+    else:
+        path.write_bytes(cv2.imencode(path.suffix, picture[..., ::-1])[1].tobytes())
+    return path
+
+
+def _install(name: str) -> str | None:
+    """Without a GPU a decoder cannot speak for itself, so this goes by the `gpu` extra."""
+    if name not in _PACKAGES or sys.platform == "darwin" or (name == "dali" and sys.platform != "linux"):
+        return None
+    extra = "gpu-cu12" if (torch.version.cuda or "").startswith("12") else "gpu"
+    for line in importlib.metadata.requires("framepipe") or ():
+        requirement, _, marker = line.partition(";")
+        if name in requirement and f'"{extra}"' in marker:
+            return f'pip install "{requirement.strip()}"'
+    return None

@@ -1,0 +1,126 @@
+"""Colour beside coloured depth, as a contact sheet or a video."""
+
+import os
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from framepipe.batch import Batch
+from framepipe.config.output import VIDEO_SUFFIXES, literal
+from framepipe.config.schema import Config
+from framepipe.errors import ConfigError, DecodeError
+from framepipe.pipeline.pipeline import Pipeline
+from framepipe.process.colormap import Colorize, colorize
+from framepipe.survey.depth_health import in_metres
+from framepipe.survey.sampling import Progress, frame_by_frame, no_progress, spread
+from framepipe.survey.sheet import Picture, contact_sheet
+from framepipe.write import Writer, write_image
+
+SHEET_SUFFIXES = (".png", ".jpg", ".jpeg")
+SHEET_SAMPLES = 12
+
+_RANGE_SAMPLES = 16
+_MOST_PIXELS_ON_A_SHEET = 3_000_000
+_TILE_PIXELS = (320 * 240, 960 * 720)  # the least and the most, for the colour half
+_VIDEO_WIDTH = 1920  # the most, for the colour half: many players stop at 4096
+
+
+@dataclass(frozen=True)
+class Preview:
+    path: str
+    samples: int
+    near: float | None
+    far: float | None
+
+
+def preview(
+    config: Config,
+    path: str,
+    colours: Colorize,
+    *,
+    samples: int | None = None,
+    overwrite: bool = False,
+    progress: Progress = no_progress,
+) -> Preview:
+    """Write `samples` evenly spaced samples: by default a few on a sheet, or all of them in a video."""
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix not in (*SHEET_SUFFIXES, *VIDEO_SUFFIXES):
+        raise ConfigError(
+            f"A preview cannot be written to '{path}'.",
+            f"End it in {', '.join(SHEET_SUFFIXES)} for a contact sheet, or {', '.join(VIDEO_SUFFIXES)} for video.",
+        )
+    visible = tuple(step for step in config.transforms if getattr(step, "normalize", None) is None)
+    with Pipeline.from_config(frame_by_frame(config, transforms=visible)) as pipe:
+        if config.depth:
+            colours.calibrate(pipe.batches(spread(len(pipe), _RANGE_SAMPLES)))
+        is_video = suffix in VIDEO_SUFFIXES
+        rows = spread(len(pipe), samples or (len(pipe) if is_video else SHEET_SAMPLES))
+        written = (_video if is_video else _sheet)(pipe, rows, colours, path, overwrite, progress)
+    return Preview(path, written, *((colours.near, colours.far) if config.depth else (None, None)))
+
+
+def _video(
+    pipe: Pipeline, rows: list[int], colours: Colorize, path: str, overwrite: bool, progress: Progress
+) -> int:
+    size, written = None, 0
+    with (
+        Writer({"preview": literal(path)}, overwrite=overwrite, source=pipe) as writer,
+        progress(len(rows)) as advance,
+    ):
+        for batch in pipe.batches(rows):
+            size = size or _scaled(batch, min(1, _VIDEO_WIDTH / batch.img.shape[-1]))
+            writer.write(batch, preview=_side_by_side(batch, colours, size))
+            written += 1
+            advance(1)
+    return written
+
+
+def _sheet(
+    pipe: Pipeline, rows: list[int], colours: Colorize, path: str, overwrite: bool, progress: Progress
+) -> int:
+    least, most = _TILE_PIXELS
+    most = max(min(most, _MOST_PIXELS_ON_A_SHEET // (2 * len(rows))), least)
+    tiles = []
+    with progress(len(rows)) as advance:
+        for batch in pipe.batches(rows):
+            pixels = batch.img[0, 0].numel()
+            size = _scaled(batch, (min(max(pixels, least), most) / pixels) ** 0.5)
+            label = os.path.basename(batch.file[0])
+            if len(pipe.catalog.sequence_names) > 1:
+                label = f"{batch.sequence[0]}: {label}"
+            tiles.append((_on_host(_side_by_side(batch, colours, size)), label))
+            advance(1)
+    if not tiles:
+        raise DecodeError("None of the samples to show could be read.", "See why with `framepipe check`.")
+    sheet = contact_sheet(tiles, _scale(pipe.config, colours))
+    write_image(path, torch.from_numpy(sheet).permute(2, 0, 1), overwrite=overwrite, source=pipe)
+    return len(tiles)
+
+
+def _scaled(batch: Batch, factor: float) -> tuple[int, int]:
+    height, width = batch.img.shape[-2:]
+    return max(round(height * factor), 1), max(round(width * factor), 1)
+
+
+def _side_by_side(batch: Batch, colours: Colorize, size: tuple[int, int]) -> Tensor:
+    img = batch.img
+    if img.shape[-2:] != size:
+        img = interpolate(img.float(), size, mode="bilinear", antialias=True).round().byte()
+    if batch.depth is None:
+        return img
+    # Nearest, so that every colour shown is a depth that was measured.
+    return torch.cat([img, interpolate(colours(batch)["colorize"], size, mode="nearest-exact")], dim=-1)
+
+
+def _scale(config: Config, colours: Colorize) -> tuple[Picture, str, str] | None:
+    if config.depth is None:
+        return None
+    ramp = colorize(torch.linspace(0, 1, 256).view(1, 1, 1, -1), near=0, far=1, colormap=colours.colormap)
+    unit = " m" if in_metres(config.depth) else ""
+    return _on_host(ramp), f"near {colours.near:.4g}{unit}", f"far {colours.far:.4g}{unit}; holes are black"
+
+
+def _on_host(pictures: Tensor) -> Picture:
+    return pictures[0].permute(1, 2, 0).numpy(force=True)

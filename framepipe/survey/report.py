@@ -1,0 +1,93 @@
+"""What `check` found, for people and for scripts."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from framepipe.catalog.patterns import some
+from framepipe.errors import Error
+from framepipe.survey.depth_health import DepthSummary
+
+
+@dataclass
+class StreamReport:
+    frames: int
+    """In its files, paired or not."""
+    format: str | None = None
+    """Of the first frame that could be read."""
+    sizes: dict[str, int] = field(default_factory=dict)
+    """How many of the frames read have each `WIDTHxHEIGHT`."""
+    decoder: str | None = None
+    why: str | None = None
+    depth: DepthSummary | None = None
+
+
+@dataclass
+class Fault:
+    error: Error
+    file: str | None = None
+    """The frame at fault, if it is one frame."""
+
+
+@dataclass
+class Report:
+    samples: int = 0
+    sequences: int = 0
+    samples_read: int = 0
+    streams: dict[str, StreamReport] = field(default_factory=dict)
+    intrinsics: list[list[float]] | None = None
+    """Of the first sequence."""
+    poses: int | None = None
+    """How many samples have one."""
+    warnings: list[str] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+
+    def as_dict(self) -> dict[str, Any]:
+        faults = [
+            {"type": type(each.error).__name__, "file": each.file, "message": str(each.error)}
+            for each in self.faults
+        ]
+        streams = {name: asdict(stream) for name, stream in self.streams.items()}
+        return {"ok": not faults, **vars(self), "streams": streams, "faults": faults}
+
+    def __str__(self) -> str:
+        verdict = f"{_count(len(self.faults), 'fault')}, {_count(len(self.warnings), 'warning')}."
+        if self.samples_read < self.samples:
+            verdict += f" {self.samples_read:,} of {self.samples:,} samples were decoded; --deep decodes all."
+        warnings = [f"Warning: {warning}" for warning in self.warnings]
+        return "\n\n".join(filter(None, [self._table(), *warnings, *self._faults(), verdict]))
+
+    def _table(self) -> str:
+        if not self.samples:
+            return ""
+        rows = [("samples", f"{self.samples:,} in {_count(self.sequences, 'sequence')}")]
+        for name, stream in self.streams.items():
+            parts = (_count(stream.frames, "frame"), some(list(stream.sizes)), stream.format)
+            rows.append((name, ", ".join(filter(None, parts))))
+            if stream.depth:
+                rows.append(("", str(stream.depth)))
+            if stream.decoder:
+                rows.append(("", f"decoder {stream.decoder}. {stream.why}"))
+        if self.intrinsics:
+            (fx, _, cx), (_, fy, cy), _ = self.intrinsics
+            rows.append(("intrinsics", f"fx {fx:g}, fy {fy:g}, cx {cx:g}, cy {cy:g}"))
+        if self.poses is not None:
+            rows.append(("poses", f"{self.poses:,} of {self.samples:,}"))
+        width = max(len(name) for name, _ in rows)
+        return "\n".join(f"{name:{width}}  {text}" for name, text in rows)
+
+    def _faults(self) -> list[str]:
+        """Files with the same fault share one message."""
+        alike: dict[str, list[Fault]] = {}
+        for fault in self.faults:
+            alike.setdefault(str(fault.error).replace(fault.file or "", ""), []).append(fault)
+        texts = []
+        for first, *others in alike.values():
+            files = [each.file for each in others if each.file]
+            likewise = f"\n  Likewise: {some(files)}" if files else ""
+            listed = " (--json lists them)" if files and files[-1] not in likewise else ""
+            texts.append(f"{type(first.error).__name__}: {first.error}{likewise}{listed}")
+        return texts
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

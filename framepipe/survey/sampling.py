@@ -1,0 +1,38 @@
+"""Reading a pipeline's frames one by one, to look at them."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from framepipe.config.schema import Config
+
+Progress = Callable[[int], AbstractContextManager[Callable[[int], None]]]
+"""Takes the number of samples to come, and yields a function that counts some as done."""
+
+
+def no_progress(total: int) -> AbstractContextManager[Callable[[int], None]]:
+    return nullcontext(lambda samples: None)
+
+
+def spread(total: int, count: int) -> list[int]:
+    """Up to `count` of `range(total)`, evenly spaced from the first to the last."""
+    return [round(each) for each in np.linspace(0, total - 1, min(count, total)).tolist()]
+
+
+def frame_by_frame(config: Config, **keys: Any) -> Config:
+    """`config` with a catalog row a batch, in order, on this process alone and in the default dtypes."""
+    streams = {name: stream.model_copy(update={"dtype": None}) for name, stream in config.streams.items()}
+    plain = {
+        "img": streams.pop("img"),
+        "depth": streams.pop("depth", None),
+        "extra": streams,
+        "window": None,
+        "batch_size": 1,
+        "shuffle": False,
+        "drop_last": False,
+        "shard": "none",
+        "cache": "none",
+    }
+    return config.model_copy(update=plain | keys)

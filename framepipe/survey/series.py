@@ -1,0 +1,174 @@
+"""The runs of like files under a folder, and what each seems to hold."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from itertools import islice
+from typing import Literal
+
+import torch
+
+from framepipe.catalog.listing import is_frame, media_of
+from framepipe.catalog.names import natural_order
+from framepipe.catalog.patterns import scan
+from framepipe.catalog.source import Media
+from framepipe.catalog.stacks import stack_length
+from framepipe.catalog.video_file import open_video
+from framepipe.catalog.video_index import load_index
+from framepipe.config.stream import Stream
+from framepipe.convert.finish import Finisher
+from framepipe.convert.unpack import unpack
+from framepipe.errors import Error
+from framepipe.survey.stored import Stored, read_stored
+
+Role = Literal["img", "depth", "other"]
+
+_WORDS: dict[Role, str] = {
+    "other": "flow|mask|conf(idence)?|seg(mentation)?|semantic|label|normal|albedo|ir|vis",
+    "depth": "depth(map)?|disp(arity)?",
+    "img": "rgb|colou?r|im(g|age)|frame|src|input",
+}
+_DIGITS = re.compile(r"\d+")
+_MAX_LEVELS, _MAX_FOLDERS, _MAX_SERIES = 4, 200, 40
+_MAX_PATTERNS = 8  # in one folder; more than that, and the names are free text
+_FILES_TRIED = 3
+
+
+@dataclass(frozen=True)
+class Series:
+    folder: str
+    pattern: str
+    """Of its files in that folder; empty if they are all of them."""
+    track: str | int | None
+    frames: int
+    media: Media
+    role: Role
+    named: bool
+    """Whether its name agrees with its role."""
+    format: str
+    values: tuple[float, float] | None = None
+    """For depth, the least and greatest in one frame, apart from 0."""
+
+    def path(self, root: str) -> str:
+        return os.path.relpath(os.path.join(self.folder, self.pattern), root).replace(os.sep, "/")
+
+
+def walk(top: str) -> list[str]:
+    """`top` and a bounded number of the folders below it, nearest first. Of numbered siblings, only the first."""
+    found = level = [top]
+    for _ in range(_MAX_LEVELS):
+        alike = {
+            (folder, _DIGITS.sub("0", name)): os.path.join(folder, name)
+            for folder in level[::-1]
+            for name in natural_order(scan(folder)[1])[::-1]
+        }
+        level = [each for each in natural_order([*alike.values()]) if os.access(each, os.R_OK)]
+        level = level[: _MAX_FOLDERS - len(found)]
+        found = found + level
+    return found
+
+
+def find_series(top: str) -> list[Series]:
+    """Each is judged by its name and by decoding one frame."""
+    runs = ((folder, pattern, names) for folder in walk(top) for pattern, names in _runs(folder))
+    return [
+        _judge(top, folder, pattern, names, track)
+        for folder, pattern, names in islice(runs, _MAX_SERIES)
+        for track in _tracks(os.path.join(folder, names[0]))
+    ]
+
+
+def _runs(folder: str) -> Iterator[tuple[str, list[str]]]:
+    """Files that differ only in their numbers; or, where names are free text, that share their telling words."""
+    names = natural_order([name for name in scan(folder)[0] if is_frame(name)])
+    numbered, worded = defaultdict(list), defaultdict(list)
+    for name in names:
+        stem, suffix = os.path.splitext(name)
+        numbered[_DIGITS.sub("%d", stem.replace("%", "%%")) + suffix.lower()].append(name)
+    for pattern, run in list(numbered.items()):
+        if len(run) == 1 or len(numbered) > _MAX_PATTERNS:
+            worded[tuple(_roles(run[0])), os.path.splitext(pattern)[1]].append(pattern)
+    for patterns in worded.values():
+        run = natural_order([name for pattern in patterns for name in numbered.pop(pattern)])
+        numbered[run[0] if len(run) == 1 else _common_glob(run)] = run
+    for pattern, run in sorted(numbered.items(), key=lambda item: -len(item[1])):
+        plainer = re.sub("%d(.%d)*", "*", pattern)
+        if len(run) == len(names) > 1:
+            pattern = ""
+        elif sum(fnmatchcase(name, plainer) for name in names) == len(run):
+            pattern = plainer
+        yield pattern, run
+
+
+def _common_glob(names: list[str]) -> str:
+    head = os.path.commonprefix(names)
+    tail = os.path.commonprefix([name[len(head) :][::-1] for name in names])[::-1]
+    return f"{head}*{tail}"
+
+
+def _roles(text: str) -> list[Role]:
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", text).lower())
+    return [
+        role for role, known in _WORDS.items() if any(re.fullmatch(f"({known})s?", word) for word in words)
+    ]
+
+
+def _tracks(path: str) -> list[str | int | None]:
+    if media_of([path])[0] != Media.VIDEO:
+        return [None]
+    try:
+        with open_video(path) as container:
+            tracks = [each.metadata.get("title", each.index) for each in container.streams.video]
+    except Error:
+        return [None]
+    return [*tracks] if len(tracks) > 1 else [None]
+
+
+def _judge(top: str, folder: str, pattern: str, names: list[str], track: str | int | None) -> Series:
+    media = Media(media_of(names[:1])[0])
+    # The name nearest to the frames has the last word: depth/frame_1.png is depth, and so is rgbd/depth.
+    parts = [str(track), names[0], *os.path.relpath(folder, os.path.dirname(top)).split(os.sep)[::-1]]
+    said = [roles[0] for roles in map(_roles, parts[: 2 if folder == top else -1]) if roles]
+    name_says = next((role for role in said if role != "img"), said[0] if said else None)
+    for name in names[:_FILES_TRIED]:
+        try:
+            stored, length = _first_frame(os.path.join(folder, name), media, track, name_says)
+            break
+        except Error:
+            continue
+    else:
+        return Series(folder, pattern, track, len(names), media, "other", False, "cannot be read")
+    values = _as_depth(stored)
+    deep = not 0 < stored.bits <= 8 and stored.block.yuv is None
+    role: Role = "other"
+    if values is not None and (name_says == "depth" or (deep and name_says != "other" and said != ["img"])):
+        role = "depth"
+    elif name_says in ("img", None) and stored.channels != 2:
+        role = "img"
+    note = ", which looks colour-mapped or packed" if name_says == "depth" and values is None else ""
+    frames = length if len(names) == 1 else len(names)
+    return Series(folder, pattern, track, frames, media, role, role == name_says, f"{stored}{note}", values)
+
+
+def _first_frame(path: str, media: Media, track: str | int | None, role: Role | None) -> tuple[Stored, int]:
+    """A file's first frame, and how many it has."""
+    stream = Stream(path=path, kind="image" if role == "img" else "depth", track=track)
+    if media == Media.VIDEO:
+        video = load_index(path, track)
+        return read_stored(path, media, stream, video=video), len(video)
+    length = stack_length(path, stream) if path.lower().endswith((".npy", ".npz")) else None
+    return read_stored(path, media if length is None else Media.STACK, stream), length or 1
+
+
+def _as_depth(stored: Stored) -> tuple[float, float] | None:
+    """The span of its values, if a depth stream would take it as it is."""
+    stream = Stream(path="", kind="depth", invalid=(0,))
+    block, refusals = unpack(stored.block, stream)
+    if refusals:
+        return None
+    depth, valid = Finisher(stream, torch.device("cpu"))(block)
+    values = depth[valid]
+    return (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)

@@ -1,0 +1,52 @@
+"""The frames most worth decoding, told from the two ends of each file and from each video's index."""
+
+import os
+
+import numpy as np
+from numpy.typing import NDArray
+
+from framepipe.catalog.source import Media, Source
+from framepipe.catalog.video_index import VideoIndex
+from framepipe.decode.png_file import SIGNATURE
+
+_PNG_HEADER = slice(16, 26)  # width, height, bits and colour type
+_ENDS = {Media.PNG: (SIGNATURE, b"IEND\xaeB`\x82"), Media.JPEG: (b"\xff\xd8", b"\xff\xd9")}
+
+
+def suspects(source: Source, frames: NDArray[np.int64]) -> list[int]:
+    """Of these frames: those that seem damaged, the first with each PNG header, and each clip's two ends.
+
+    Only a decoder's verdict makes one a fault: a sound JPEG may well have bytes after its end.
+    """
+    found: list[int] = []
+    headers: dict[bytes, int] = {}
+    frames = np.unique(frames[frames >= 0])
+    files, starts = np.unique(source.locate(frames)[0], return_index=True)
+    for file, own in zip(files.tolist(), np.split(frames, starts)[1:], strict=True):
+        media = Media(source.media[file])
+        if media >= Media.STACK:
+            found += own[[0, -1]].tolist()
+            if file in source.videos:
+                found += np.intersect1d(own, source.first[file] + _damaged(source.videos[file])).tolist()
+        elif (header := _header_if_whole(source.paths[file], media)) is None:
+            found.append(int(own[0]))
+        else:
+            headers.setdefault(header, int(own[0]))
+    return [*headers.values(), *found]
+
+
+def _damaged(video: VideoIndex) -> NDArray[np.int64]:
+    return np.flatnonzero(video.packets["damaged"][video.packet_of])
+
+
+def _header_if_whole(path: str, media: Media) -> bytes | None:
+    first, last = _ENDS.get(media, (b"", b""))
+    try:
+        with open(path, "rb", buffering=0) as file:
+            head = file.read(_PNG_HEADER.stop)
+            file.seek(-len(last), os.SEEK_END)
+            if not head or not head.startswith(first) or file.read() != last:
+                return None
+    except OSError:
+        return None
+    return head[_PNG_HEADER] if media == Media.PNG else bytes([media])
