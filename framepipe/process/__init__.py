@@ -1,8 +1,21 @@
-"""Processors: functions from a `Batch` to new or replaced fields. Each built-in one is a class that
-takes its options, over a function on plain tensors.
+"""Processors: functions from a `Batch` to new or replaced fields.
+
+Each built-in one is a class that takes its options, over a function on plain tensors.
 """
 
 from framepipe.process.colormap import Colorize, colorize
 from framepipe.process.depth import depth_range
+from framepipe.process.geometry import Normals, Points, normals, points
+from framepipe.process.parallax import Stereo, stereo
 
-__all__ = ["Colorize", "colorize", "depth_range"]
+__all__ = [
+    "Colorize",
+    "Normals",
+    "Points",
+    "Stereo",
+    "colorize",
+    "depth_range",
+    "normals",
+    "points",
+    "stereo",
+]

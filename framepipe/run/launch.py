@@ -1,0 +1,123 @@
+"""Running a job in this process, under torchrun or on Ray."""
+
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from framepipe.config.schema import Config, Shard
+from framepipe.errors import ConfigError
+from framepipe.pipeline.pipeline import Pipeline
+from framepipe.run.job import Advance, Job, Report
+from framepipe.schedule.ranks import Rank, launched_rank
+
+Progress = Callable[[int, int], AbstractContextManager[Advance]]
+"""Given the number of samples and how many are done already, shows how the work goes."""
+
+
+def _silent(total: int, done: int) -> AbstractContextManager[Advance]:
+    return nullcontext(lambda _: None)
+
+
+def run(
+    pipeline: Pipeline | Config,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    ray: bool | str = False,
+    progress: Progress = _silent,
+) -> Report:
+    """Stream each sample once through the pipeline's `process`, and write its `output`.
+
+    Earlier output is an error, unless `resume` finishes it or `overwrite` starts again. `ray` is a
+    cluster's address, or True for a local one. Under torchrun every rank calls this, and they share the work.
+    """
+    config, rank = pipeline if isinstance(pipeline, Config) else pipeline.config, launched_rank()
+    if resume and overwrite:
+        raise ConfigError(
+            "Both --resume and --overwrite were given.", "Choose: finish the run, or start again."
+        )
+    if ray and rank.world_size > 1:
+        raise ConfigError("--ray was given under torchrun.", "Either shares the work out: choose one.")
+    alone = not ray and rank.world_size == 1
+    with Pipeline.from_config(_for_running(config, alone=alone)) as own:
+        job, began = Job(own), time.perf_counter()
+        if ray:
+            report = _on_ray(job, None if ray is True else ray, progress, resume=resume, overwrite=overwrite)
+        elif alone:
+            report = _alone(job, progress, resume=resume, overwrite=overwrite)
+        else:
+            report = _on_ranks(job, rank, progress, resume=resume, overwrite=overwrite)
+        report.seconds = time.perf_counter() - began
+    return report
+
+
+def _for_running(config: Config, *, alone: bool) -> Config:
+    """Each sample comes once. Only a lone run that writes nothing may choose which, and their order."""
+    shard = config.shard if isinstance(config.shard, Shard) else Shard()
+    if alone and not config.output:
+        share = shard.model_copy(update={"even": False}) if config.shard == shard else "none"
+        return config.model_copy(update={"drop_last": False, "shard": share})
+    if config.sampler is not None or config.batch_sampler is not None or (shard.world_size or 1) > 1:
+        raise ConfigError(
+            f"{'shard.world_size' if shard.world_size else 'A sampler'} is set, but a run takes every sample.",
+            "Choose samples with start, stop and step. To share the work out, use torchrun or --ray.",
+        )
+    return config.model_copy(update={"drop_last": False, "shuffle": False, "shard": "none"})
+
+
+def _alone(job: Job, progress: Progress, **how: bool) -> Report:
+    job.load()
+    job.start(**how)
+    chunks, total = job.samples.chunks, job.samples.count
+    done = total - sum(job.pending(chunks))
+    with progress(total, done) as advance:
+        writes = bool(job.pipeline.config.output)
+        report = job.work(chunks, advance) if writes else job.consume(job.pipeline, [], advance)
+        report.already_done, report.outputs = done, job.finish()
+    return report
+
+
+def _on_ranks(job: Job, rank: Rank, progress: Progress, **how: bool) -> Report:
+    from framepipe.run.ranks import Ranks
+
+    ranks, chunks = Ranks(rank), job.samples.chunks
+
+    def start() -> list[int]:
+        job.start(**how)
+        return job.pending(chunks)
+
+    def finish() -> dict[str, Any]:
+        report.already_done, report.outputs = job.samples.count - sum(pending), job.finish()
+        return asdict(report)
+
+    try:
+        if job.pipeline.device.type == "cuda":
+            torch.cuda.set_device(job.pipeline.device)  # so that a processor's .cuda() means this rank's GPU
+        job.load()
+        pending = ranks.first_does("start", start)
+        mine = [(chunk, left) for chunk, left in zip(chunks, pending, strict=True) if left]
+        mine = mine[rank.rank :: rank.world_size]
+        with (_silent if rank.rank else progress)(sum(left for _, left in mine), 0) as advance:
+            report = ranks.gather(job.work([chunk for chunk, _ in mine], advance))
+            return Report(**ranks.first_does("finish", finish))
+    except BaseException as error:
+        ranks.give_up(error)
+        raise
+
+
+def _on_ray(job: Job, address: str | None, progress: Progress, **how: bool) -> Report:
+    from framepipe.run.on_ray import connected, work_on_ray
+
+    job.start(**how)
+    chunks, total = job.samples.chunks, job.samples.count
+    pending = job.pending(chunks)
+    with connected(address), progress(total, total - sum(pending)) as advance:
+        report = work_on_ray(
+            job, [chunk for chunk, left in zip(chunks, pending, strict=True) if left], advance
+        )
+        report.already_done, report.outputs = total - sum(pending), job.finish()
+    return report

@@ -1,0 +1,53 @@
+"""What each sample is called, and the chunks in which the work is shared out and finished."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from framepipe.pipeline.pipeline import Pipeline
+from framepipe.write.outlets import format_for, is_joined
+
+_LONGEST = 250
+"""Encoders put a keyframe this often anyway, so cutting there costs nothing."""
+_SHORTEST_SEGMENT = 48
+_FEWEST_CHUNKS = 8
+
+
+class Samples:
+    """A window goes by its first frame. Nothing here depends on the batch size or the number of workers."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._catalog = catalog = pipeline.catalog
+        self._rows = pipeline.sampler.rows(np.arange(pipeline.sampler.samples))[0][:, 0].copy()
+        self.count = len(self._rows)
+        starts = np.unique(np.searchsorted(self._rows, catalog.sequence_first)).tolist()
+        length = self._chunk_length(pipeline)
+        self.chunks = [chunk for first, end in pairwise(starts) for chunk in _cut(first, end, length)]
+        """Ranges of samples, each within one sequence."""
+
+    def files(self, samples: range) -> list[str]:
+        return self._catalog.sources["img"].names(self._catalog.frames["img"][self._of(samples)])
+
+    def sequences(self, samples: range) -> list[str]:
+        return [
+            self._catalog.sequence_names[each] for each in self._catalog.sequences(self._of(samples)).tolist()
+        ]
+
+    def timestamps(self, samples: range) -> NDArray[np.float64]:
+        return self._catalog.timestamps[self._of(samples)]
+
+    def _of(self, samples: range) -> NDArray[np.int64]:
+        return self._rows[samples.start : samples.stop]
+
+    def _chunk_length(self, pipeline: Pipeline) -> int:
+        outputs = pipeline.config.output
+        if asked := [output.segment_frames for output in outputs.values() if output.segment_frames]:
+            return min(asked)
+        joined = any(is_joined(format_for(key, output)) for key, output in outputs.items())
+        return min(max(math.ceil(self.count / _FEWEST_CHUNKS), _SHORTEST_SEGMENT if joined else 1), _LONGEST)
+
+
+def _cut(first: int, end: int, length: int) -> list[range]:
+    return [range(start, min(start + length, end)) for start in range(first, end, length)]

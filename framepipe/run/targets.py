@@ -1,0 +1,191 @@
+"""One entry of `output` over a whole run: its paths, what is left to write, and how to finish it."""
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from framepipe.batch import Batch
+from framepipe.config.output import Output
+from framepipe.errors import OutputError
+from framepipe.run.record import Journal, Record
+from framepipe.run.samples import Samples
+from framepipe.write.atomic import explained
+from framepipe.write.background import Background
+from framepipe.write.names import Pattern
+from framepipe.write.outlets import FileOutlet, Segment, SegmentOutlet, format_for, is_joined, join
+from framepipe.write.timeline import Timeline, make_timeline
+
+
+def target_for(key: str, output: Output, samples: Samples) -> "FileTarget | JoinedTarget":
+    return (JoinedTarget if is_joined(format_for(key, output)) else FileTarget)(key, output, samples)
+
+
+class _Target:
+    def __init__(self, key: str, output: Output, samples: Samples) -> None:
+        self.key, self._samples = key, samples
+        self._format, self._pattern = format_for(key, output), Pattern(output.path)
+        self.record = Record(self._pattern)
+
+    def _paths(self, chunk: range) -> Iterator[tuple[str, str]]:
+        """Each sample's path, and its input file."""
+        for file, index, sequence in zip(
+            self._samples.files(chunk), chunk, self._samples.sequences(chunk), strict=True
+        ):
+            yield self._pattern.path(file, index, sequence), file
+
+
+class FileTarget(_Target):
+    """A file for each sample."""
+
+    def claims(self) -> Iterator[tuple[str, str]]:
+        for chunk in self._samples.chunks:
+            yield from self._paths(chunk)
+
+    def pending(self, chunks: list[range]) -> NDArray[np.bool_]:
+        done, pending = self.record.done(self._samples.count), np.zeros(self._samples.count, np.bool_)
+        for chunk in chunks:
+            pending[chunk.start : chunk.stop] = True
+            if done[chunk.start : chunk.stop].any():
+                for index, (path, _) in zip(chunk, self._paths(chunk), strict=True):
+                    pending[index] = not (done[index] and os.path.isfile(path))
+        return pending
+
+    def open(self, chunks: list[range], background: Background, threads: int) -> "FileWork":
+        return FileWork(
+            self, self.pending(chunks), FileOutlet(self._format, self.record.folder, background, threads)
+        )
+
+    def finish(self) -> int:
+        """Returns the number of files."""
+        self.record.tidy(self._samples.count)
+        return int(self.record.done(self._samples.count).sum())
+
+    def path(self, index: int) -> str:
+        return next(self._paths(range(index, index + 1)))[0]
+
+
+class FileWork:
+    def __init__(self, target: FileTarget, pending: NDArray[np.bool_], outlet: FileOutlet) -> None:
+        self.pending, self._target, self._outlet = pending, target, outlet
+        self._journal = Journal(target.record)
+
+    def write(self, batch: Batch, indices: list[int]) -> None:
+        paths = {row: self._target.path(index) for row, index in enumerate(indices) if self.pending[index]}
+        self._outlet.write(batch, paths, lambda row: self._journal.note(indices[row], indices[row] + 1))
+
+    def end(self) -> None:
+        """There are no more batches."""
+
+    def close(self, *, complete: bool) -> None:
+        """The threads have ended."""
+
+
+class _Joined(NamedTuple):
+    path: str
+    samples: range
+    chunks: list[range]
+
+
+class JoinedTarget(_Target):
+    """A file for the whole run, or for each sequence, made of a segment for each chunk."""
+
+    def claims(self) -> Iterator[tuple[str, str]]:
+        for joined in self._files:
+            yield joined.path, self._samples.files(joined.samples[:1])[0]
+
+    def pending(self, chunks: list[range]) -> NDArray[np.bool_]:
+        pending = np.zeros(self._samples.count, np.bool_)
+        for _, missing in self._missing(chunks):
+            for chunk in missing:
+                pending[chunk.start : chunk.stop] = True
+        return pending
+
+    def open(self, chunks: list[range], background: Background, threads: int) -> "JoinedWork":
+        segments = {}
+        for joined, missing in self._missing(chunks):
+            rate, first = self._timeline(joined).rate, joined.samples.start
+            for chunk in missing:
+                segments[chunk] = (
+                    Segment(self.record.segment(chunk.start), joined.path, rate, chunk[-1] - first),
+                    first,
+                )
+        return JoinedWork(
+            segments, self._samples.count, SegmentOutlet(self._format, self.record.folder, background)
+        )
+
+    def finish(self) -> int:
+        """Join the segments. Returns the number of files."""
+        journal, files = Journal(self.record), len(self._files)
+        for joined in self._unjoined():
+            segments = [self.record.segment(chunk.start) for chunk in joined.chunks]
+            if absent := [segment for segment in segments if not os.path.isfile(segment)]:
+                raise OutputError(
+                    f"{joined.path!r} lacks {len(absent)} segments, such as {absent[0]!r}.",
+                    "Every worker must see the output's folder at the same path. Then run with --resume.",
+                )
+            if filled := [segment for segment in segments if os.path.getsize(segment)]:
+                join(self._format, joined.path, filled, self._timeline(joined), self.record.folder)
+                journal.note(joined.samples.start, joined.samples.stop)
+            else:
+                files -= 1
+            for segment in segments:
+                os.unlink(segment)
+        self.record.tidy(self._samples.count)
+        return files
+
+    @cached_property
+    def _files(self) -> list[_Joined]:
+        runs = groupby(self._samples.chunks, key=lambda chunk: next(self._paths(chunk[:1]))[0])
+        listed = ((path, list(chunks)) for path, chunks in runs)
+        return [_Joined(path, range(chunks[0].start, chunks[-1].stop), chunks) for path, chunks in listed]
+
+    def _unjoined(self) -> list[_Joined]:
+        done = self.record.done(self._samples.count)
+        return [each for each in self._files if not (done[each.samples.start] and os.path.isfile(each.path))]
+
+    def _missing(self, chunks: list[range]) -> Iterator[tuple[_Joined, list[range]]]:
+        wanted = set(chunks)
+        for joined in self._unjoined():
+            among = (chunk for chunk in joined.chunks if chunk in wanted)
+            if missing := [chunk for chunk in among if not os.path.isfile(self.record.segment(chunk.start))]:
+                yield joined, missing
+
+    def _timeline(self, joined: _Joined) -> Timeline:
+        samples, span = self._samples, joined.samples
+        return make_timeline(
+            self._format.output, samples.files(span), samples.sequences(span), samples.timestamps(span)
+        )
+
+
+class JoinedWork:
+    def __init__(self, segments: dict[range, tuple[Segment, int]], count: int, outlet: SegmentOutlet) -> None:
+        self._outlet = outlet
+        self._segments = list(segments.values())
+        self._segment_of = np.full(count, -1)
+        for number, chunk in enumerate(segments):
+            self._segment_of[chunk.start : chunk.stop] = number
+        self.pending = self._segment_of >= 0
+
+    def write(self, batch: Batch, indices: list[int]) -> None:
+        places = {}
+        for row, index in enumerate(indices):
+            if self.pending[index]:
+                segment, first = self._segments[self._segment_of[index]]
+                places[row] = segment, index - first
+        self._outlet.write(batch, places)
+
+    def end(self) -> None:
+        self._outlet.end_segment()
+
+    def close(self, *, complete: bool) -> None:
+        self._outlet.discard_unfinished()
+        for segment, _ in self._segments if complete else ():
+            # An empty segment says that all its samples were skipped, and not that a worker was lost.
+            with explained(segment.destination):
+                Path(segment.path).touch()

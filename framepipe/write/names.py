@@ -1,0 +1,107 @@
+"""Which path each sample gets, and the paths that must not be written."""
+
+import os
+import re
+import string
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from framepipe.config.output import literal
+from framepipe.errors import OutputError
+
+if TYPE_CHECKING:
+    from framepipe.pipeline.pipeline import Pipeline
+
+_FRAME = re.compile(r"(.*)#(\d+)", re.DOTALL)
+
+
+def split_frame(file: str) -> tuple[str, int | None]:
+    """An entry of `Batch.file` as a path and, in a video or stack, a frame number."""
+    found = _FRAME.fullmatch(file)
+    return (found[1], int(found[2])) if found else (file, None)
+
+
+class Pattern:
+    """An output's path, with its placeholders."""
+
+    def __init__(self, path: str) -> None:
+        self._text = path
+        self._cwd = os.getcwd()
+        fixed = ""
+        for text, placeholder, _, _ in string.Formatter().parse(path):
+            fixed += text
+            if placeholder is not None:
+                break
+        self.folder = os.path.abspath(os.path.dirname(fixed))
+        """The deepest folder that is the same for all samples. Nothing is written outside it."""
+        self.tail = os.path.normpath(path.removeprefix(literal(os.path.dirname(fixed)))).lstrip(os.sep)
+        """The rest of the pattern."""
+        self._inside = os.path.join(self.folder, "")
+
+    def path(self, file: str, index: int, sequence: str) -> str:
+        source, number = split_frame(file)
+        name = os.path.splitext(os.path.basename(source))[0] if number is None else f"{number:06d}"
+        path = self._text.format(name=name, index=index, sequence=sequence)
+        path = os.path.normpath(os.path.join(self._cwd, path))
+        if not path.startswith(self._inside):
+            raise OutputError(
+                f"{file!r} (sequence {sequence!r}) would be written to {path!r}, outside {self.folder!r}.",
+                "Use {index} in the output's path, or rename the input.",
+            )
+        return path
+
+
+class Guard:
+    """Refuses a path that is taken: by another sample, or by an input."""
+
+    def __init__(self, source: "Pipeline | None") -> None:
+        self._source = source
+        self._claims: dict[str, tuple[str, str]] = {}
+
+    def claim(self, path: str, key: str, file: str) -> bool:
+        """Reserve `path` for one sample of one output. Returns whether something is there already."""
+        if taken := self._claims.get(os.path.normcase(path)):
+            raise OutputError(
+                f"{path!r} would be written twice: for {taken[0]} of {taken[1]!r} and {key} of {file!r}.",
+                "Put {sequence} or {index} in the output's path."
+                if taken[0] == key
+                else "Give each output a path of its own.",
+            )
+        self._claims[os.path.normcase(path)] = key, file
+        identity = _identity(path)
+        if identity is None:
+            return os.path.lexists(path)
+        if identity in self._inputs or identity == _identity(split_frame(file)[0]):
+            raise OutputError(
+                f"Output {key} would replace {path!r}, which is an input.", "Write to another folder or name."
+            )
+        if os.path.isdir(path):
+            raise OutputError(f"Output {key} would replace the folder {path!r}.", "Write to another name.")
+        return True
+
+    @cached_property
+    def _inputs(self) -> set[tuple[int, int] | str | None]:
+        if self._source is None:
+            return set()
+        listed = (path for source in self._source.catalog.sources.values() for path in source.paths)
+        named = _strings(self._source.config.model_dump(exclude={"output"}, warnings=False).values())
+        return {*map(_identity, listed), *map(_identity, named)}
+
+
+def _identity(path: str) -> tuple[int, int] | str | None:
+    """What is the same for every spelling of a file and every link to it; None if it is absent."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    # Some network drives number no file.
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.normcase(os.path.realpath(path))
+
+
+def _strings(values: Iterable[Any]) -> Iterator[str]:
+    for value in values:
+        if isinstance(value, str) and os.path.isabs(value):
+            yield value
+        elif isinstance(value, dict | list | tuple):
+            yield from _strings(value.values() if isinstance(value, dict) else value)

@@ -1,0 +1,138 @@
+"""From batches to files: a file for each sample, or segments that are joined into one."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import cycle
+
+from framepipe.batch import Batch
+from framepipe.config.output import VIDEO_SUFFIXES, Output
+from framepipe.errors import OutputError
+from framepipe.write.arrays import Npy, Ply
+from framepipe.write.atomic import draft, explained
+from framepipe.write.background import Background, Staged
+from framepipe.write.format import AddFrame, Format, Joinable
+from framepipe.write.stills import Exr, Jpeg, Png
+from framepipe.write.timeline import Timeline
+from framepipe.write.video import Video
+
+FORMATS: dict[str, type[Format]] = {
+    ".png": Png,
+    ".jpg": Jpeg,
+    ".jpeg": Jpeg,
+    ".exr": Exr,
+    ".npy": Npy,
+    ".ply": Ply,
+    **dict.fromkeys(VIDEO_SUFFIXES, Video),
+}
+_SEGMENTS_AT_ONCE = 3
+"""An encoder leaves cores idle while it starts and while it drains, so neighbouring segments overlap."""
+
+
+def format_for(key: str, output: Output) -> Format:
+    return FORMATS[output.suffix](output, output.field or key)
+
+
+def is_joined(format: Format) -> bool:
+    """Whether one file takes many samples."""
+    return isinstance(format, Joinable) and not format.output.per_sample
+
+
+def first_files(batch: Batch) -> list[str]:
+    """Each sample's file; a window goes by its first frame."""
+    return [file if isinstance(file, str) else file[0] for file in batch.file]
+
+
+class FileOutlet:
+    """Writes a file for each sample."""
+
+    def __init__(self, format: Format, drafts: str, background: Background, threads: int) -> None:
+        self._format, self._drafts, self._background = format, drafts, background
+        self._pool = background.pool(threads)
+
+    def write(self, batch: Batch, paths: dict[int, str], done: Callable[[int], None] | None = None) -> None:
+        """Queue these rows for these paths. `done` is told each row whose file has appeared."""
+        if paths:
+            staged, cost = self._background.stage(
+                self._format.pack(batch), self._format.field, first_files(batch)
+            )
+            for row, path in paths.items():
+                self._background.submit(self._pool, cost, self._save, staged, row, path, done)
+
+    def _save(self, staged: Staged, row: int, path: str, done: Callable[[int], None] | None) -> None:
+        frame = staged.frame(row, path)
+        with draft(path, self._drafts) as name:
+            self._format.save(name, frame)
+        if done:
+            done(row)
+
+
+@dataclass(eq=False)
+class Segment:
+    """Consecutive frames of a joined file, in a file of their own."""
+
+    path: str
+    destination: str
+    rate: Fraction
+    last: int | None = None
+    """The number of its last frame, where that is known: it is then finished without waiting for more."""
+
+
+class SegmentOutlet:
+    """Writes segments, each of which appears once it is whole."""
+
+    def __init__(self, format: Format, drafts: str, background: Background) -> None:
+        assert isinstance(format, Joinable)
+        self._format, self._drafts, self._background = format, drafts, background
+        self._lanes = cycle([background.pool(1) for _ in range(_SEGMENTS_AT_ONCE)])
+        self._lane = next(self._lanes)
+        self._current: Segment | None = None
+        self._open: dict[Segment, tuple[ExitStack, AddFrame]] = {}
+
+    def write(self, batch: Batch, places: dict[int, tuple[Segment, int]]) -> None:
+        """Queue these rows, each with its segment and its number in the joined file."""
+        if not places:
+            return
+        staged, cost = self._background.stage(
+            self._format.pack(batch), self._format.field, first_files(batch)
+        )
+        for row, (segment, number) in places.items():
+            if segment is not self._current:
+                self.end_segment()
+                self._current, self._lane = segment, next(self._lanes)
+            self._background.submit(self._lane, cost, self._add, segment, staged, row, number)
+            if number == segment.last:
+                self.end_segment()
+
+    def end_segment(self) -> None:
+        if self._current is not None:
+            self._background.submit(self._lane, 1, self._finish, self._current)
+            self._current = None
+
+    def discard_unfinished(self) -> None:
+        """Call this once the threads have ended."""
+        while self._open:
+            with suppress(InterruptedError, OutputError), self._open.popitem()[1][0]:
+                raise InterruptedError
+
+    def _add(self, segment: Segment, staged: Staged, row: int, number: int) -> None:
+        frame = staged.frame(row, segment.destination)
+        if segment not in self._open:
+            with ExitStack() as stack:
+                name = stack.enter_context(
+                    draft(segment.path, self._drafts, shown=segment.destination, durable=True)
+                )
+                add = stack.enter_context(self._format.segment(name, segment.rate))
+                self._open[segment] = stack.pop_all(), add
+        with explained(segment.destination):
+            self._open[segment][1](frame, number)
+
+    def _finish(self, segment: Segment) -> None:
+        self._open.pop(segment)[0].close()
+
+
+def join(format: Format, destination: str, segments: Sequence[str], timeline: Timeline, drafts: str) -> None:
+    assert isinstance(format, Joinable)
+    with draft(destination, drafts, durable=True) as name:
+        format.join(name, segments, timeline)

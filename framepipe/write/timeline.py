@@ -1,0 +1,66 @@
+"""When each frame of a written video is shown, and where its sound comes from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+from framepipe.config.output import Output
+from framepipe.write.names import split_frame
+
+_DEFAULT_RATE = Fraction(30)
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """Frames that follow each other in one source video."""
+
+    video: str
+    start: float
+    """When the first is shown in that video."""
+    at: float
+    """When the first is shown in ours."""
+    seconds: float
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    seconds: NDArray[np.float64]
+    """When each frame is shown, from 0; and then when the last one ends."""
+    rate: Fraction
+    """Frames a second, on average."""
+    scenes: tuple[Scene, ...] = ()
+
+
+def make_timeline(
+    output: Output, files: Sequence[str], sequences: Sequence[str], timestamps: NDArray[np.float64]
+) -> Timeline:
+    """The source's timing, sequence after sequence; or a constant rate where it has none, or `fps` is set."""
+    ends = np.cumsum([len(list(run)) for _, run in groupby(sequences)], dtype=np.int64)
+    steps = np.diff(timestamps, append=np.nan)
+    steps[ends - 1] = np.nan
+    timed = not (steps < 0).any() and (steps > 0).any()
+    if output.fps:
+        rate = _standard(output.fps, tolerance=2e-4)
+    else:
+        rate = _standard(1 / np.nanmean(steps), tolerance=5e-3) if timed else _DEFAULT_RATE
+    if output.fps or not timed:
+        steps[:] = np.nan
+    seconds = np.concatenate([[0], np.cumsum(np.nan_to_num(steps, nan=float(1 / rate)))])
+    scenes = []
+    if timed or len(files) == len(ends):
+        for first, end in zip([0, *ends], ends, strict=False):
+            video, number = split_frame(files[first])
+            if number is not None and np.isfinite(timestamps[first]):
+                scenes.append(Scene(video, timestamps[first], seconds[first], seconds[end] - seconds[first]))
+    return Timeline(seconds, rate, tuple(scenes))
+
+
+def _standard(rate: float, *, tolerance: float) -> Fraction:
+    """A whole or NTSC rate if one is this close: 29.97 means 30000/1001."""
+    whole = Fraction(round(rate))
+    closest = min(whole, whole * 1000 / 1001, key=lambda each: abs(each - rate))
+    return closest if abs(closest - rate) <= tolerance * rate else Fraction(max(1, round(rate * 1000)), 1000)
