@@ -19,11 +19,11 @@ from framepipe.errors import DecodeError
 
 READ_ERRORS = (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, struct.error)
 """What reading a damaged, encrypted or missing array may raise."""
+MAX_CHANNELS = 4
 
 _MAGIC = b"\x93NUMPY"
 _MAX_HEADER = 4096
 _MAX_DEFLATE_RATIO = 1040
-_MAX_CHANNELS = 4
 _NUMBERS = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248])")
 _USUAL_KEYS = {
     "image": ("img", "image", "images", "rgb", "frames"),
@@ -48,12 +48,12 @@ class Array:
     def is_stack(self, stream: Stream) -> bool:
         """Three axes are one frame if the first or the last can be the stream's channels."""
         if len(self.shape) != 3:
-            return len(self.shape) == 4
+            return len(self.shape) == 4 and self.shape[0] > 1  # models save a frame as a batch of one
         first, _, last = self.shape
-        if last <= _MAX_CHANNELS:
+        if last <= MAX_CHANNELS:
             return False
         if stream.kind == "flow" or stream.channel is not None:
-            return first > _MAX_CHANNELS
+            return first > MAX_CHANNELS
         return first not in ((1, 3) if stream.kind == "image" else (1,))
 
 
@@ -61,7 +61,14 @@ def stack_length(path: str, stream: Stream) -> int | None:
     """The number of frames in a whole clip, or None if the file is one frame."""
     try:
         with open_array(path, stream) as array:
-            return array.shape[0] if array.is_stack(stream) else None
+            if not array.is_stack(stream):
+                return None
+            if array.fortran:
+                raise ValueError(
+                    "its frames are interleaved (Fortran order), so they cannot be read one at a time; "
+                    "save numpy.ascontiguousarray(frames)"
+                )
+            return array.shape[0]
     except READ_ERRORS as error:
         raise unreadable(path, error) from None
 

@@ -1,9 +1,10 @@
 """The entries of `transforms`."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field, GetCoreSchemaHandler, model_validator
+from pydantic import AfterValidator, Field, GetCoreSchemaHandler, model_validator
 from pydantic_core import core_schema
 
 from framepipe.config.encoding import Finite, Positive
@@ -171,3 +172,13 @@ def _described(transform: "Transform") -> Any:
 
 
 Transform = Annotated[Step | Callable[[Any], Any], _StepOrCallable()]
+
+
+def _in_a_sound_order(transforms: tuple[Transform, ...]) -> tuple[Transform, ...]:
+    steps = [each for each in transforms if isinstance(each, Step) and (each.normalize or each.color_jitter)]
+    if any(first.normalize and then.color_jitter for first, then in pairwise(steps)):
+        raise ValueError("color_jitter clamps to 0..1, which would undo normalize; put it before normalize")
+    return transforms
+
+
+TransformList = Annotated[tuple[Transform, ...], AfterValidator(_in_a_sound_order)]

@@ -48,7 +48,9 @@ class Finisher:
         values, valid = tabulate(self._stream, codes, bits)
         if self._device.type != "cpu":
             return DeviceLookup(values, valid, kernels_if_possible(KERNELS, self._device))
-        return HostLookup(values, valid, (1 << bits) - 1 if self._image else self._stream.units_per_meter or 1)
+        return HostLookup(
+            values, valid, (1 << bits) - 1 if self._image else self._stream.units_per_meter or 1
+        )
 
 
 def _copy(pixels: Tensor) -> Tensor:

@@ -43,7 +43,9 @@ class DeviceLookup:
         values = table.new_empty(shape)
         valid = flags[0].new_empty(shape) if flags else None
         tensors = (codes, table, 0, values, 0) if valid is None else (codes, table, flags[0], values, valid)
-        self._kernels.launch(self._name, walk.blocks_for(values), walk.THREADS, *tensors, *shape, *codes.stride())
+        self._kernels.launch(
+            self._name, walk.blocks_for(values), walk.THREADS, *tensors, *shape, *codes.stride()
+        )
         return values, valid
 
 

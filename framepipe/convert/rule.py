@@ -27,7 +27,7 @@ def apply_rule(block: Block, stream: Stream) -> tuple[Tensor, Tensor | None]:
     values = divide(_decode(values, block, stream), stream.units_per_meter or 1)
     if dtype.is_floating_point and dtype != torch.float64:
         values = values.float()  # min and max see what is delivered, and a narrower type rounds from here
-    valid = (values.to(dtype) if dtype.is_floating_point else values).isfinite()
+    valid = (values.to(dtype) if dtype.is_floating_point else values).abs() < torch.inf
     if stream.min is not None:
         valid &= values >= stream.min
     if stream.max is not None:
@@ -80,7 +80,7 @@ def _decode(values: Tensor, block: Block, stream: Stream) -> Tensor:
             return divide(values, top) * (encoding.max - encoding.min) + encoding.min
         default = block.value_range.new_tensor([encoding.min, encoding.max])
         ranges = block.value_range.where(block.value_range.isfinite().all(1, keepdim=True), default)
-        lowest, highest = upload(ranges, values.device).T[:, :, None, None, None]
+        lowest, highest = upload(ranges, values.device)[:, :, None, None].chunk(2, dim=1)
         return divide(values, top) * (highest - lowest) + lowest
     if isinstance(encoding, Disparity):
         disparity = divide(values, encoding.units_per_px) + encoding.offset_px

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from framepipe.config.encoding import FrameRange, Log, PackedFloat16, PackedFloat32, PackedFlow, RotatedBits
 from framepipe.config.stream import Stream
-from framepipe.convert import packing
+from framepipe.convert import packing, yuv
 from framepipe.convert.arithmetic import widen
 from framepipe.convert.geometry import Turn, cut_region
 from framepipe.convert.refusal import Refusal, describe
@@ -47,12 +47,11 @@ def _unpack(block: Block, stream: Stream) -> tuple[Block, Faults]:
     inner = (slice(None), slice(None))
     if stream.region:  # first, so that depth is not refused for the colour beside it
         block, inner = cut_region(block, stream, turn)
-    channel = stream.channel
     if block.chroma is not None:
         block, faults = _from_yuv(block, stream)
         block = replace(block, pixels=block.pixels[:, :, inner[0], inner[1]], chroma=None, yuv=None)
-    if channel is not None:
-        block = _one_channel(block, channel)
+    if stream.channel is not None:
+        block = _one_channel(block, stream.channel)
     if stream.kind == "image":
         block = _image(block)
     elif stream.kind == "flow":
@@ -67,8 +66,6 @@ def _unpack(block: Block, stream: Stream) -> tuple[Block, Faults]:
 
 
 def _from_yuv(block: Block, stream: Stream) -> tuple[Block, Faults]:
-    from framepipe.convert import yuv
-
     wants_luma = stream.channel in ("Y", "y") or (stream.channel is None and stream.kind in ("depth", "mask"))
     if not wants_luma:
         return yuv.to_rgb(
@@ -79,7 +76,7 @@ def _from_yuv(block: Block, stream: Stream) -> tuple[Block, Faults]:
         codes = luma.pixels.round().int()
         luma = replace(luma, pixels=codes.to(torch.uint8 if block.bits <= 8 else torch.int16))
     # Widened luma is fractional, but still spans the codes of its bit depth.
-    return replace(luma, bits=block.bits), faults if stream.channel is None else {}
+    return replace(luma, bits=block.bits), faults
 
 
 def _one_channel(block: Block, channel: int | str) -> Block:

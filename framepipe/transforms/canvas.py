@@ -20,13 +20,13 @@ class Canvas:
     def __init__(self, batch: Batch, kinds: Mapping[str, Kind]) -> None:
         self.batch, self._kinds = batch, kinds
         self.grids: dict[str, Grid] = {}
-        self._maps: dict[Grid, Tensor] = {}
+        self._maps: dict[tuple[Grid, torch.device], Tensor] = {}
         by_size: dict[tuple[int, ...], Grid] = {}
         frames = batch.img.shape[:-3]
         for name in ("img", "depth", "valid", *batch.extra):
             value = batch[name]
             # Going by shape lets validity follow, and whatever a user's callable has added.
-            if isinstance(value, Tensor) and value.shape[:-3] == frames:
+            if isinstance(value, Tensor) and value.shape[:-3] == frames and value.numel():
                 *_, height, width = value.shape
                 if (height, width) not in by_size:
                     by_size[height, width] = Grid(Axis(height), Axis(width))
@@ -47,9 +47,10 @@ class Canvas:
         frames: Tensor = self.batch[name]
         grid = self.grids[name]
         if grid.is_pending or table is not None:
-            if grid not in self._maps:
-                self._maps[grid] = upload_maps(grid, len(frames), frames.device)
-            frames = gather(frames, self._maps[grid], grid.y.length, table)
+            key = grid, frames.device
+            if key not in self._maps:
+                self._maps[key] = upload_maps(grid, len(frames), frames.device)
+            frames = gather(frames, self._maps[key], grid.y.length, table)
             self.set_pixels(name, frames)
         return frames
 

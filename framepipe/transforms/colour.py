@@ -23,9 +23,9 @@ class Normalizer:
         self._constants = Constants(table.to(self._dtype or torch.float32), mean[..., None], std[..., None])
 
     def __call__(self, canvas: Canvas) -> None:
-        table, mean, std = self._constants.on(canvas.batch.img.device)
         for name in canvas.images:
             frames = canvas.batch[name]
+            table, mean, std = self._constants.on(frames.device)
             if frames.dtype == torch.uint8 and frames.shape[-3] == 3:
                 canvas.pixels(name, table)
             else:
@@ -50,7 +50,9 @@ def jitter(canvas: Canvas, how: ColorJitter, draws: NDArray[np.float64]) -> None
             rgb = _blend(_grey(rgb), rgb, saturation)
         if how.hue:
             rgb = _turn_hue(rgb, hue)
-        canvas.set_pixels(name, (rgb if frames.is_floating_point() else (rgb * 255).round_()).to(frames.dtype))
+        canvas.set_pixels(
+            name, (rgb if frames.is_floating_point() else (rgb * 255).round_()).to(frames.dtype)
+        )
 
 
 def _unit(frames: Tensor) -> Tensor:
@@ -60,7 +62,7 @@ def _unit(frames: Tensor) -> Tensor:
 
 
 def _grey(rgb: Tensor) -> Tensor:
-    red, green, blue = rgb.split(1, dim=-3)
+    red, green, blue = rgb.chunk(3, dim=-3)
     return (red * _LUMA[0]).add_(green, alpha=_LUMA[1]).add_(blue, alpha=_LUMA[2])
 
 
@@ -70,7 +72,7 @@ def _blend(base: Tensor, rgb: Tensor, factor: Tensor) -> Tensor:
 
 def _turn_hue(rgb: Tensor, turn: Tensor) -> Tensor:
     """In HSV, with hue counted in sixths of the circle."""
-    red, green, blue = rgb.split(1, dim=-3)
+    red, green, blue = rgb.chunk(3, dim=-3)
     lowest, value = rgb.aminmax(dim=-3, keepdim=True)
     chroma = value - lowest
     from_green_or_blue = torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma)

@@ -37,7 +37,9 @@ def gather(frames: Tensor, maps: Tensor, height: int, table: Tensor | None = Non
     return with_kernel(kernels, frames, maps, result, table)
 
 
-def with_kernel(kernels: Kernels, frames: Tensor, maps: Tensor, result: Tensor, table: Tensor | None) -> Tensor:
+def with_kernel(
+    kernels: Kernels, frames: Tensor, maps: Tensor, result: Tensor, table: Tensor | None
+) -> Tensor:
     samples, *channels, height, width = result.shape
     kernels.launch(
         f"{'copy' if table is None else 'table'}_{result.dtype.itemsize}",

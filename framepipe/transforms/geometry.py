@@ -30,8 +30,8 @@ def crop(canvas: Canvas, size: Size, draws: NDArray[np.float64] | None) -> None:
     room = np.array([[height - size[0]], [width - size[1]]], np.int64)
     if room.min() < 0:
         raise ConfigError(
-            f"{'center' if draws is None else 'random'}_crop is {list(size)}, but '{first_file(canvas.batch)}' "
-            f"is only [{height}, {width}] (height, width) by then.",
+            f"{'center' if draws is None else 'random'}_crop is {list(size)}, but "
+            f"'{first_file(canvas.batch)}' is only [{height}, {width}] (height, width) by then.",
             f"Crop less, or put a resize or pad: {list(size)} before it.",
         )
     _window(canvas, room // 2 if draws is None else (draws[:2] * (room + 1)).astype(np.int64), size)

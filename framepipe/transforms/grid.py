@@ -43,7 +43,7 @@ class Axis:
             index = np.where(outside, np.int32(OUTSIDE), index)
         zoom = length * of / (extent * self.length)
         shift = (self.shift + 0.5 - start * (self.length / of)) * zoom - 0.5
-        return Axis(length, index, self.scale * zoom, shift)
+        return Axis(length, index.astype(np.int32, copy=False), self.scale * zoom, shift)
 
     def resized(self, length: int) -> "Axis":
         return self.window(np.zeros(1, np.int64), 1, 1, length)
