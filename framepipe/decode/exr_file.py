@@ -22,7 +22,6 @@ def read(path: str, stream: Stream) -> list[NDArray[Any]]:
     """The stream's channels, each `[H,W]`, over the display window."""
     import OpenEXR
 
-    # A File is kept in a variable for as long as it is used: in OpenEXR 3.3, its end empties its parts.
     try:
         outline = OpenEXR.File(os.fsencode(path), header_only=True)
         headers = [part.header for part in outline.parts]
