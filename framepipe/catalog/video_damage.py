@@ -1,6 +1,7 @@
-"""Where a container's structure breaks. FFmpeg passes over such a place in silence, and frames go missing."""
+"""Damage that FFmpeg passes over in silence: a break in the container, and a failed FFV1 checksum."""
 
 import os
+import zlib
 from typing import BinaryIO
 
 _SEGMENT, _CLUSTER = 0x18538067, 0x1F43B675
@@ -9,6 +10,13 @@ _MATROSKA_IDS = {
     *(0x114D9B74, 0x1549A966, 0x1654AE6B, 0x1C53BB6B, 0x1941A469, 0x1043A770, 0x1254C367, _CLUSTER),
     *(0xE7, 0x5854, 0xA7, 0xAB, 0xA3, 0xA0, 0xAF),
 }
+_MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+
+
+def has_ffv1_checksums(packet: bytes) -> bool:
+    """Whether every slice ends in its right CRC, which leaves no remainder over the whole packet."""
+    # FFV1 takes each byte's bits in the opposite order to zlib, and inverts nothing.
+    return zlib.crc32(packet.translate(_MIRRORED), 0xFFFFFFFF) == 0xFFFFFFFF
 
 
 def first_break(path: str, container: str) -> int | None:

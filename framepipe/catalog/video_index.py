@@ -59,6 +59,8 @@ class VideoIndex:
     full_range: bool
     orientation: int
     """The display matrix, as an EXIF orientation."""
+    checksummed: bool
+    """Whether it is FFV1 with checksums."""
     irregular: str | None
     """What keeps the packets from being one whole picture each under the first header, if anything."""
 

@@ -1,4 +1,4 @@
-"""The units (NALs) inside H.264 and HEVC packets. MP4 and MKV prefix each with its length; TS, with a code."""
+"""The units (NALs) in H.264 and HEVC packets. MP4 and MKV prefix each with its length; TS, with a code."""
 
 from collections.abc import Iterator
 
@@ -44,7 +44,7 @@ def parameter_sets(codec: str, extradata: bytes) -> bytes:
     return START_CODE.join(found)
 
 
-def is_broken(packet: memoryview, prefix: int) -> bool:
+def is_broken(codec: str, packet: memoryview, prefix: int) -> bool:
     """Whether a length is wrong, or there is a hole: the zeros that an unfinished copy leaves.
 
     Encoders escape every run of zeros, but decoders read one as a picture, and HEVC's seldom complain.
@@ -53,7 +53,8 @@ def is_broken(packet: memoryview, prefix: int) -> bool:
         found = [bytes(unit) for unit in units(packet, prefix)]
     except ValueError:
         return True
-    return not found or any(bytes(32) in unit.rstrip(b"\0") for unit in found)
+    slices = [unit for unit in found if (unit[0] & 31 <= 5 if codec == "h264" else unit[0] >> 1 < 32)]
+    return not found or any(bytes(32) in unit.rstrip(b"\0") for unit in slices)
 
 
 def stands_alone(codec: str, packet: memoryview, prefix: int) -> bool:

@@ -43,12 +43,11 @@ class Ordering:
         part = part if container in ("mpegts", "mpeg") else np.zeros_like(part)
         by_time = np.lexsort((times, part))
         order = by_time[rows["shown"][by_time]]
+        skips = codec == "mpeg4" and (rows["size"] <= _SKIPPED_FRAME_BYTES).any()
 
         if rows["key"].all() and not reorders and not interlaced:
             sure = True
-        elif untimed or (np.diff(times[order]) == 0).any():
-            sure = False
-        elif codec == "mpeg4" and (rows["size"] <= _SKIPPED_FRAME_BYTES).any():
+        elif untimed or (np.diff(times[order]) == 0).any() or skips:
             sure = False
         else:
             order, sure = self._check_start(order, interlaced or (reorders and (np.diff(order) > 0).all()))
@@ -108,7 +107,7 @@ def start_packets(rows: NDArray[np.void], frames: NDArray[np.int32]) -> Numbers:
     both_shown = (frames != HIDDEN) & (frames[key] != HIDDEN)
     timed = (rows["pts"] != NO_TIME) & (rows["pts"] < rows["pts"][key])
     leading = np.where(both_shown, frames < frames[key], timed)
-    return keys[np.maximum(which - leading, 0)]
+    return np.asarray(keys[np.maximum(which - leading, 0)])
 
 
 def stretches(starts: NDArray[np.int32], length: int) -> Numbers:

@@ -13,7 +13,7 @@ from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
 from framepipe.catalog import video_nal
-from framepipe.catalog.video_damage import first_break
+from framepipe.catalog.video_damage import first_break, has_ffv1_checksums
 from framepipe.catalog.video_file import Packet, find_track, open_video, packets_of
 from framepipe.catalog.video_index import HIDDEN, PACKET, VideoIndex
 from framepipe.catalog.video_order import NO_TIME, ROW, Ordering, start_packets, stretches
@@ -60,7 +60,7 @@ def scan(path: str, track: int | str | None) -> VideoIndex:
     packets["frame"][packet_of] = np.arange(len(packet_of))
     packets["start"] = start_packets(rows, packets["frame"])
     return VideoIndex(
-        timestamps=timestamps,
+        timestamps=timestamps.astype(np.float64),
         keyframe_of=stretches(packets["start"][packet_of], length),
         packet_of=packet_of.astype(np.int32),
         packets=packets,
@@ -77,6 +77,7 @@ def scan(path: str, track: int | str | None) -> VideoIndex:
         matrix=_MATRICES.get(int(picture.colorspace), "bt601"),
         full_range=int(picture.color_range) == _FULL_RANGE or picture.format.name.startswith("yuvj"),
         orientation=_orientation(picture),
+        checksummed=reader.checksummed,
         irregular="interlaced" if picture.interlaced_frame else reader.irregular,
     )
 
@@ -93,14 +94,16 @@ class _Reader:
         self.payload_offset = {"mov": 0, "matroska": 4, "avi": 0}.get(self.container)
         self.picture: av.VideoFrame | None = None
         self.irregular: str | None = None
-        self.failed = False
+        self.failed = self.checksummed = False
 
     def rows(self) -> Iterator[tuple[int | bool, ...]]:
         prefix = video_nal.length_bytes(self.codec, self.extradata)
         try:
-            for packet in self._packets:
+            for number, packet in enumerate(self._packets):
                 data = memoryview(packet)
                 self._inspect(packet, data)
+                if self.codec == "ffv1" and number < 3:  # more than one, in case the first is damaged
+                    self.checksummed |= has_ffv1_checksums(bytes(data))
                 yield (
                     -1 if packet.pos is None else packet.pos,
                     NO_TIME if packet.pts is None else packet.pts,
@@ -108,7 +111,7 @@ class _Reader:
                     packet.size,
                     packet.is_keyframe and video_nal.stands_alone(self.codec, data, prefix),
                     not packet.is_discard and (self.codec != "vp8" or bool(data[0] & 0x10)),
-                    packet.is_corrupt or (prefix > 0 and video_nal.is_broken(data, prefix)),
+                    packet.is_corrupt or (prefix > 0 and video_nal.is_broken(self.codec, data, prefix)),
                 )
         except av.FFmpegError:
             self.failed = True

@@ -24,7 +24,7 @@ import torch
 from framepipe.errors import DeviceError
 
 CODECS = {"h264": 4, "hevc": 8, "vp8": 9, "vp9": 10, "av1": 11}
-"""Those whose standards fix every bit of the result. MPEG-2, MPEG-4 and JPEG leave rounding to the decoder."""
+"""Those whose standards fix every bit. MPEG-2, MPEG-4 and JPEG leave rounding to the decoder."""
 CHROMA_FORMATS = {None: 0, (2, 2): 1, (2, 1): 2, (1, 1): 3}
 SURFACE_FORMATS = {0: 0, 1: 0, 2: 4, 3: 2}
 """By chroma format, for 8 bits. The 16-bit format is the next number."""

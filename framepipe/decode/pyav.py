@@ -6,6 +6,7 @@ import av
 import torch
 
 from framepipe.catalog.source import Media
+from framepipe.catalog.video_damage import has_ffv1_checksums
 from framepipe.catalog.video_index import VideoIndex
 from framepipe.decode.block import Block, Frame
 from framepipe.decode.protocol import Appetite, Decoder, Outcome, Request
@@ -150,7 +151,8 @@ class _Cursor(Cursor):
             self.fed += 1
             if self.shows(number):
                 self._awaited.add(number)
-            if self.index.packets["damaged"][number]:
+            mismatch = self.index.checksummed and not has_ffv1_checksums(bytes(packet))
+            if mismatch or self.index.packets["damaged"][number]:
                 self.spoil(number)
         decoder = self._packets.stream.codec_context
         if not decoder.is_open:

@@ -16,6 +16,7 @@ class Demuxed:
     def __init__(self, path: str, index: VideoIndex) -> None:
         self._path, self._index = path, index
         self._positions, self._sizes = index.packets["position"], index.packets["size"]
+        self._next = 0
         self._open()
 
     def read(self, number: int) -> Packet:

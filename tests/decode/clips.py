@@ -1,11 +1,14 @@
 """Small videos whose frames carry their own number, and a plain read of any video to compare with."""
 
+import struct
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
 
 from framepipe.catalog.source import Media
+from framepipe.catalog.video_index import load_index
 from framepipe.config.stream import Stream
 from framepipe.decode.protocol import Request
 
@@ -35,8 +38,8 @@ def number_in(channel):
     return sum(1 << bit for bit in range(10) if channel[8, 16 * bit + 8] > 127)
 
 
-def write(path, codec="libx264", count=40, *, pix_fmt="yuv420p", size=(WIDTH, HEIGHT), times=None, pictures=None,
-          options=None, muxer=None, tags=None):  # fmt: skip
+def write(path, codec="libx264", count=40, *, pix_fmt="yuv420p", size=(WIDTH, HEIGHT), times=None,
+          pictures=None, options=None, muxer=None, tags=None):  # fmt: skip
     """`times` are in 25ths of a second; `tags` are attributes of the encoder."""
     if pictures is None:
         pictures = [av.VideoFrame.from_ndarray(painted(number, *size), "rgb24") for number in range(count)]
@@ -61,6 +64,23 @@ def remux(source, path, change=lambda number, packet: packet, muxer=None):
             if packet.size and (packet := change(number, packet)) is not None:
                 packet.stream = stream
                 new.mux(packet)
+    return str(path)
+
+
+def spoilt(source, path, packet, fill):
+    """A copy with the middle of one packet overwritten by `fill(length)`."""
+    index, data = load_index(source, None), bytearray(Path(source).read_bytes())
+    at, size = (int(index.packets[field][packet]) for field in ("position", "size"))
+    data[at + size // 2 : at + size - 8] = fill(size - 8 - size // 2)
+    path.write_bytes(data)
+    return str(path)
+
+
+def turned(source, path, a, b, c, d):
+    """A copy of an MP4 that shows the point (x, y) at (ax + cy, bx + dy)."""
+    data = bytearray(Path(source).read_bytes())
+    struct.pack_into(">5i", data, data.rindex(b"tkhd") + 44, a << 16, b << 16, 0, c << 16, d << 16)
+    path.write_bytes(data)
     return str(path)
 
 
