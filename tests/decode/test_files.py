@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from framepipe.decode import uring
+from framepipe.decode.files import ALIGNMENT, parts_within, read_files
+
+
+@pytest.mark.parametrize("batched", [True, False])
+@pytest.mark.parametrize("limit", [1, 50_000, 10**9])
+def test_files_come_whole_and_in_order(tmp_path, monkeypatch, batched, limit):
+    monkeypatch.setattr(uring, "_SUPPORTED", uring._SUPPORTED and batched)
+    rng = np.random.default_rng(0)
+    contents = [b"", *(rng.bytes(rng.integers(9000)) for _ in range(40))]
+    paths = [tmp_path / f"größe [{number}] 100%.png" for number in range(len(contents))]
+    for path, data in zip(paths, contents, strict=True):
+        path.write_bytes(data)
+    paths[20].unlink()
+    contents[20] = b""
+    parts = list(read_files([*map(str, paths)], torch.device("cpu"), limit))
+    assert [bytes(each) for part in parts for each in part.contents()] == contents
+    (error,) = (error for part in parts for error in part.errors.values())
+    assert str(paths[20]) in str(error)
+    assert all(not (part.offsets % ALIGNMENT).any() for part in parts)
+
+
+@given(st.lists(st.integers(0, 50)), st.integers(-5, 100))
+def test_parts_cover_everything_within_the_limit(costs, limit):
+    parts = [costs[part] for part in parts_within(np.array(costs, np.int64), limit)]
+    assert [cost for part in parts for cost in part] == costs
+    assert all(len(part) == 1 or sum(part) <= limit for part in parts)

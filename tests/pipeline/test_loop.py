@@ -1,0 +1,151 @@
+"""How a loop ends, and what it does about damaged files."""
+
+import gc
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+import torch
+
+from framepipe import DecodeError, Error, Pipeline
+from framepipe.decode.block import Block
+from tests.pipeline import numbered
+from tests.pipeline.numbered import assert_right, delivered
+
+
+def resources(device):
+    process = psutil.Process()
+    return {
+        "threads": sorted(thread.name for thread in threading.enumerate()),
+        "files": sorted(file.path for file in process.open_files() if "sample_media" in file.path),
+        "blocks": sum(type(each) is Block for each in gc.get_objects()),
+        "device bytes": torch.cuda.memory_allocated() // 2**20 if device.type == "cuda" else 0,
+    }
+
+
+def by_finishing(pipe):
+    for _ in pipe:
+        pass
+
+
+def by_break(pipe):
+    for batch in pipe:
+        if batch.index[0] == 2:
+            break
+
+
+def by_exception(pipe):
+    with pytest.raises(KeyboardInterrupt):
+        for _ in pipe:
+            raise KeyboardInterrupt
+
+
+def by_dropping(pipe):
+    next(iter(pipe))
+
+
+def by_closing(pipe):
+    batches = iter(pipe)
+    next(batches)
+    pipe.close()
+    with pytest.raises(Error, match="closed"):
+        next(batches)
+
+
+@pytest.mark.parametrize("end", [by_finishing, by_break, by_exception, by_dropping, by_closing])
+@pytest.mark.parametrize(("img", "depth"), [("rgb", "depth"), ("jpeg", "depth"), ("rgb.mp4", "depth.mkv")])
+def test_every_end_leaves_nothing_behind(sample_media, device, end, img, depth):
+    pipe = Pipeline(root=sample_media, img=img, depth=depth, device=device, threads=2)
+    pipe.fetch([0])
+    pipe.close()
+    gc.collect()
+    gc.disable()  # what only the cycle collector frees is not freed promptly
+    try:
+        before = resources(device)
+        end(pipe)
+        assert resources(device) == before
+    finally:
+        gc.enable()
+    assert sum(len(batch.file) for batch in pipe) == 24
+
+
+@pytest.mark.parametrize("ending", ["exit", "interrupt"])
+def test_a_process_ends_cleanly_in_the_middle_of_a_loop(sample_media, device, ending):
+    if ending == "interrupt" and sys.platform == "win32":
+        pytest.skip("Windows cannot send Ctrl-C to one process")
+    script = (
+        "import sys, framepipe\n"
+        "pipe = framepipe.Pipeline(root=sys.argv[1], img='rgb.mp4', depth='depth', device=sys.argv[2])\n"
+        "batches = iter(pipe)\n"
+        "print(next(batches).index, flush=True)\n"
+        "while sys.argv[3] == 'interrupt':\n"
+        "    list(pipe)\n"
+    )
+    command = [sys.executable, "-c", script, sample_media, str(device), ending]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as child:
+        assert child.stdout.readline() == "tensor([0])\n"
+        if ending == "interrupt":
+            time.sleep(0.2)
+            child.send_signal(signal.SIGINT)
+        errors = child.communicate(timeout=60)[1]
+    if ending == "exit":
+        assert (child.returncode, errors) == (0, "")
+    else:
+        assert (child.returncode, errors.splitlines()[-1]) == (-signal.SIGINT, "KeyboardInterrupt")
+
+
+def test_read_ahead_stays_within_the_memory_limit(tmp_path, route):
+    frame_bytes = 100 * 100 * 5
+    pipe = Pipeline(
+        **numbered.write(tmp_path, 60, (100, 100)), **route, memory_limit=12 * frame_bytes, threads=16
+    )
+    for count, _ in enumerate(pipe, 1):
+        if count % 20 == 0:
+            time.sleep(0.2)
+        assert sum(pipe.stats()["frames"]["img"].values()) <= count + 12
+
+
+def damage(folder, *numbers):
+    for number in numbers:
+        path = folder / "depth" / f"{number}.png"
+        path.write_bytes(path.read_bytes()[:-30])
+
+
+@pytest.mark.parametrize("harm", [damage, lambda folder, number: (folder / f"depth/{number}.png").unlink()])
+def test_a_damaged_file_is_named_after_the_batches_before_it(tmp_path, route, harm):
+    pipe = Pipeline(**numbered.write(tmp_path, 30), **route, batch_size=4)
+    harm(tmp_path, 21)
+    seen = []
+    with pytest.raises(DecodeError, match=r"depth.21\.png"):
+        for batch in pipe:
+            assert_right(batch)
+            seen += batch.index.tolist()
+    assert seen == list(range(20))
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("framepipe")]
+
+
+def test_skip_drops_whole_samples_and_reports_them(tmp_path, route, caplog):
+    keys = numbered.write(tmp_path, 12) | route | {"batch_size": 2, "on_error": "skip"}
+    damage(tmp_path, 3, 10, 11)
+    pipe = Pipeline(**keys, max_skipped=3)
+    assert delivered(pipe) == delivered(pipe) == [0, 1, 2, 4, 5, 6, 7, 8, 9]
+    first = pipe.stats()["skipped"][0]
+    assert (first["index"], first["file"]) == (3, str(tmp_path / "rgb" / "3.png"))
+    assert str(tmp_path / "depth" / "3.png") in first["error"] and "Skipped sample 11" in caplog.text
+    with pytest.raises(DecodeError, match=r"(?s)max_skipped \(2\).*11\.png"):
+        list(Pipeline(**keys, max_skipped=2))
+    with pytest.raises(DecodeError, match=r"3\.png"):
+        pipe.fetch([3])
+
+
+def test_skip_keeps_ranks_in_step(tmp_path, route):
+    keys = numbered.write(tmp_path, 12) | route | {"batch_size": 2, "on_error": "skip"}
+    damage(tmp_path, 0, 4, 6)
+    batches = list(Pipeline(**keys, shard={"rank": 0, "world_size": 2}))
+    assert [batch.repeated.tolist() for batch in batches] == [[False, True], [True, True], [False, False]]
+    for batch in batches:
+        assert_right(batch)
