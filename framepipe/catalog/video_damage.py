@@ -58,7 +58,10 @@ def _avi(file: BinaryIO, size: int) -> int | None:
 
 
 def _transport_stream(file: BinaryIO, size: int) -> int | None:
-    return None if any(size % packet == 0 for packet in (188, 192, 204)) else size
+    tail = _read(file, max(size - 3 * 204, 0), 3 * 204)[::-1]
+    # The packets have 188 bytes from their sync byte on, and may have 4 more before or 16 after.
+    whole = any(set(tail[last - 1 :: step]) == {0x47} for last, step in ((188, 188), (188, 192), (204, 204)))
+    return None if whole else size
 
 
 def _matroska(file: BinaryIO, size: int) -> int | None:

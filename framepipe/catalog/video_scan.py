@@ -32,11 +32,16 @@ def scan(path: str, track: int | str | None) -> VideoIndex:
         rows = np.fromiter(reader.rows(), ROW)
         number, tick = stream.index, float(stream.time_base or 0)
         rate = float(stream.average_rate or stream.guessed_rate or 25)
-        declared = _declared_frames(container, stream, rows, rate)
+        if reader.container == "mpegts":  # it flags a packet just before a join, though nothing is lost there
+            rows["damaged"][:-1] &= ~rows["key"][1:]
+            rows["damaged"][:-2] &= ~rows["key"][2:]
+        broken_at, missing = first_break(path, reader.container), 0
+        if broken_at is not None or reader.failed:
+            rows = _before_break(rows, broken_at, reader.container)
+            missing = _frames_lost(container, stream, rows, rate)
         reorders = bool(stream.codec_context.has_b_frames)
         file_bytes = os.fstat(file.fileno()).st_size
 
-    rows, missing = _before_break(rows, first_break(path, reader.container), reader, declared)
     picture = reader.picture
     if picture is None or not rows["shown"].any():
         raise DecodeError(
@@ -132,32 +137,19 @@ class _Reader:
                 self.picture = next(iter(self._decoder.decode(packet)), None)
 
 
-def _declared_frames(
-    container: InputContainer, stream: VideoStream, rows: NDArray[np.void], rate: float
-) -> int:
-    """How many frames the header promises. Trusted only to say how much of a broken file is lost."""
-    if stream.frames:
-        return stream.frames - int((~rows["shown"]).sum())
-    seconds = ((container.duration or 0) - max(container.start_time or 0, 0)) / av.time_base
-    return round(seconds * rate)
-
-
-def _before_break(
-    rows: NDArray[np.void], broken_at: int | None, reader: _Reader, declared: int
-) -> tuple[NDArray[np.void], int]:
-    """The packets before the place where the file breaks, and how many frames are lost from there on."""
-    if not len(rows) or (broken_at is None and not reader.failed):
-        if reader.container == "mpegts":  # it flags a packet just before a join, though nothing is lost there
-            rows["damaged"][:-1] &= ~rows["key"][1:]
-            rows["damaged"][:-2] &= ~rows["key"][2:]
-        return rows, 0
+def _before_break(rows: NDArray[np.void], broken_at: int | None, container: str) -> NDArray[np.void]:
+    """The whole packets before the place where a file breaks."""
     whole = np.ones(len(rows), bool) if broken_at is None else rows["position"] + rows["size"] <= broken_at
-    whole[-1] &= not rows["damaged"][-1] and reader.container != "mpegts"
-    kept = rows[np.logical_and.accumulate(whole)]
-    found = int(kept["shown"].sum())
-    # With no length declared, a break may hide any number of frames.
-    expected = max(declared if declared > 0 else found + 1, int(rows["shown"].sum()))
-    return kept, min(max(expected - found, reader.failed), _MOST_MISSING)
+    whole[-1:] &= ~rows["damaged"][-1:] & (container != "mpegts")
+    return rows[np.logical_and.accumulate(whole)]
+
+
+def _frames_lost(container: InputContainer, stream: VideoStream, rows: NDArray[np.void], rate: float) -> int:
+    """Going by the header, which is trusted for this alone."""
+    if stream.frames >= len(rows):
+        return min(stream.frames - len(rows), _MOST_MISSING)
+    seconds = ((container.duration or 0) - max(container.start_time or 0, 0)) / av.time_base
+    return min(max(round(seconds * rate) - len(rows), 1), _MOST_MISSING)
 
 
 def _orientation(picture: av.VideoFrame) -> int:

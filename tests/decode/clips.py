@@ -159,7 +159,7 @@ def _x264(extra):
 _OPEN = _x264("open-gop=1")
 _GAPS = [number + 3 * (number // 5) + 200 * (number > 20) for number in range(40)]
 KINDS = {
-    **{f"b-frames.{suffix}": write for suffix in ("mp4", "mov", "mkv", "ts", "avi", "flv", "h264")},
+    **{f"b-frames.{suffix}": write for suffix in ("mp4", "mov", "mkv", "ts", "m2ts", "avi", "flv", "h264")},
     **{
         f"open-gop.{suffix}": lambda path: write(path, options=_OPEN)
         for suffix in ("mp4", "mkv", "ts", "avi")

@@ -222,6 +222,13 @@ def test_a_cut_file_gives_its_start_and_then_errors(decoder, built, tmp_path, ki
     assert length == 40 or kind in ("fragmented.mp4", "live.mkv", "hevc.ts")  # these declare no length
 
 
+def test_a_cut_between_fragments_is_not_passed_over(decoder, built, tmp_path):
+    source, path = built("fragmented.mp4"), tmp_path / "cut.mp4"
+    data = Path(source).read_bytes()
+    path.write_bytes(data[: data.rindex(b"moof") + 12])
+    assert 32 <= len(sound_frames(decoder, str(path), source)) < len(load_index(str(path), None))
+
+
 def test_a_hole_in_matroska_does_not_shift_later_frames(decoder, built, tmp_path):
     source, path = built("b-frames.mkv"), tmp_path / "holed.mkv"
     data, at = bytearray(Path(source).read_bytes()), load_index(source, None).packets["position"][17]
