@@ -17,6 +17,9 @@ from framepipe.process.pictures import nearest, to_uint8
 
 Space = Literal["auto", "camera", "world"]
 
+_EDGE = 0.02
+"""A step in depth of this share, from one pixel to the next, is to another surface."""
+
 
 def points(depth: Tensor, intrinsics: Tensor, pose: Tensor | None = None) -> Tensor:
     """Each pixel of `[...,1,H,W]` depth as `[...,3,H,W]` x, y, z: in the camera's axes, or the world's."""
@@ -29,12 +32,19 @@ def points(depth: Tensor, intrinsics: Tensor, pose: Tensor | None = None) -> Ten
     return seen if pose is None else _rotate(seen, pose) + pose[..., :3, 3, None, None]
 
 
-def normals(depth: Tensor, intrinsics: Tensor, valid: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """Unit normals `[...,3,H,W]` that face the camera, in its axes, and where they are known."""
+def normals(
+    depth: Tensor, intrinsics: Tensor, valid: Tensor | None = None, *, radius: int = 3
+) -> tuple[Tensor, Tensor]:
+    """Unit normals `[...,3,H,W]` that face the camera, in its axes, and where they are known.
+
+    Slopes are taken over `radius` pixels each way, which evens out a sensor's steps.
+    """
+    if radius < 1:
+        raise ConfigError(f"The radius of normals is {radius}.", "It must be 1 or more.")
     known = depth > 0 if valid is None else valid & (depth > 0)
     seen = points(depth.float().where(known, torch.nan), intrinsics)
-    ax, ay, az = _tangent(seen).unbind(-3)
-    bx, by, bz = _tangent(seen.mT).mT.unbind(-3)
+    ax, ay, az = _tangent(seen, radius).unbind(-3)
+    bx, by, bz = _tangent(seen.mT, radius).mT.unbind(-3)
     across = torch.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], dim=-3)
     unit = across / _dot(across, across).sqrt()
     unit = torch.where(_dot(unit, seen) > 0, -unit, unit)
@@ -75,6 +85,7 @@ class Normals:
     """Adds `normals` and `normals_valid`."""
 
     space: Space = "camera"
+    radius: int = 3
     picture: bool = False
     """Give the usual uint8 normal map: red is right, green up, blue towards the camera."""
     field: str = "depth"
@@ -82,7 +93,7 @@ class Normals:
     def __call__(self, batch: Batch) -> dict[str, Tensor]:
         depth, valid = depth_of(batch, self.field)
         pose, valid = _pose(batch, self.space, valid)
-        unit, valid = normals(depth, _intrinsics(batch, depth), valid)
+        unit, valid = normals(depth, _intrinsics(batch, depth), valid, radius=self.radius)
         if pose is not None:
             unit = _rotate(unit, pose).where(valid, 0)
         if self.picture:
@@ -115,11 +126,21 @@ def _pose(batch: Batch, space: Space, valid: Tensor) -> tuple[Tensor | None, Ten
     return batch.pose, valid if batch.pose_valid is None else valid & batch.pose_valid[..., None, None, None]
 
 
-def _tangent(seen: Tensor) -> Tensor:
-    """The step to the left or right neighbour, whichever is nearer in depth: so it crosses no edge."""
-    steps = pad(seen.diff(dim=-1), (1, 1), value=torch.nan)
+def _tangent(seen: Tensor, radius: int) -> Tensor:
+    """The steps from pixel to pixel along a row, summed up to `radius` each way and never past an edge."""
+    width = seen.shape[-1]
+    steps = pad(seen.diff(dim=-1), (radius, radius), value=torch.nan)
     jumps = steps[..., 2:, :, :].abs().nan_to_num(torch.inf)
-    return torch.where(jumps[..., :-1] < jumps[..., 1:], steps[..., :-1], steps[..., 1:])
+    before, after = jumps.narrow(-1, radius - 1, width), jumps.narrow(-1, radius, width)
+    # A surface seen at a glancing angle has large steps, but on both sides.
+    limit = torch.maximum(seen[..., 2:, :, :] * _EDGE, torch.minimum(before, after) * 1.5).nan_to_num(0, 0)
+    total = torch.zeros_like(seen)
+    for offsets in (range(radius - 1, -1, -1), range(radius, 2 * radius)):
+        unbroken = torch.ones_like(limit, dtype=torch.bool)
+        for offset in offsets:
+            unbroken &= jumps.narrow(-1, offset, width) <= limit
+            total += steps.narrow(-1, offset, width).where(unbroken, 0)
+    return total
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:

@@ -63,7 +63,7 @@ def _for_running(config: Config, *, alone: bool) -> Config:
         return config.model_copy(update={"drop_last": False, "shard": share})
     if config.sampler is not None or config.batch_sampler is not None or (shard.world_size or 1) > 1:
         raise ConfigError(
-            f"{'shard.world_size' if shard.world_size else 'A sampler'} is set, but a run takes every sample.",
+            f"{'shard' if shard.world_size else 'A sampler'} is set, but a run takes every sample.",
             "Choose samples with start, stop and step. To share the work out, use torchrun or --ray.",
         )
     return config.model_copy(update={"drop_last": False, "shuffle": False, "shard": "none"})

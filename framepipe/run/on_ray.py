@@ -6,7 +6,6 @@ import pickle
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest import mock
 
 from framepipe.errors import ConfigError, DecodeError, DeviceError, Error
 from framepipe.run.job import Advance, Job, Report
@@ -28,7 +27,7 @@ def connected(address: str | None) -> Iterator[None]:
     """Be connected to the cluster at `address`; or to the program's own Ray, or else a private one."""
     with ExitStack() as stack:
         if address is None:
-            stack.enter_context(mock.patch.dict(os.environ, _LOCAL_ONLY))
+            stack.enter_context(_environment(_LOCAL_ONLY))
         try:
             import ray
         except ImportError:
@@ -101,16 +100,39 @@ def _start_local(ray: Any) -> None:
 
     with (
         # Ray read its variable when it was imported, which may have been earlier.
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # Even with the dashboard and usage statistics off, this server asks cloud metadata hosts where it is.
-        mock.patch.object(node.Node, "start_api_server"),
+        _replaced(node.Node, "start_api_server", lambda *_, **__: None),
     ):
         ray.init(
             "local",
             include_dashboard=False,
+            resources={"TPU": 0},  # to learn about one, Ray would ask a metadata host too
             object_store_memory=1 << 28,  # it holds only the catalog
             logging_level=logging.ERROR,
         )
+
+
+@contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 def _connect(ray: Any, address: str) -> None:

@@ -5,15 +5,17 @@ import re
 import string
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from glob import glob
 from typing import TYPE_CHECKING, Any
 
-from framepipe.config.output import literal
+from framepipe.config.output import VIDEO_SUFFIXES, literal
 from framepipe.errors import OutputError
 
 if TYPE_CHECKING:
     from framepipe.pipeline.pipeline import Pipeline
 
 _FRAME = re.compile(r"(.*)#(\d+)", re.DOTALL)
+_Identity = tuple[int, int] | str | None
 
 
 def split_frame(file: str) -> tuple[str, int | None]:
@@ -58,6 +60,7 @@ class Guard:
     def __init__(self, source: "Pipeline | None") -> None:
         self._source = source
         self._claims: dict[str, tuple[str, str]] = {}
+        self._folders: set[str] = set()
 
     def claim(self, path: str, key: str, file: str) -> bool:
         """Reserve `path` for one sample of one output. Returns whether something is there already."""
@@ -69,6 +72,7 @@ class Guard:
                 else "Give each output a path of its own.",
             )
         self._claims[os.path.normcase(path)] = key, file
+        self._check_folder(path, key)
         identity = _identity(path)
         if identity is None:
             return os.path.lexists(path)
@@ -81,15 +85,33 @@ class Guard:
         return True
 
     @cached_property
-    def _inputs(self) -> set[tuple[int, int] | str | None]:
+    def _named(self) -> set[_Identity]:
+        """The files and folders that the pipeline's keys name."""
         if self._source is None:
             return set()
-        listed = (path for source in self._source.catalog.sources.values() for path in source.paths)
-        named = _strings(self._source.config.model_dump(exclude={"output"}, warnings=False).values())
-        return {*map(_identity, listed), *map(_identity, named)}
+        config = self._source.config
+        roots = [found for root in config.roots for found in ([root] if os.path.isdir(root) else glob(root))]
+        paths = [stream.path for stream in config.streams.values()]
+        paths += _strings([config.camera.model_dump(), config.pair.list])
+        return {_identity(os.path.join(root, path)) for root in roots for path in _strings(paths)} - {None}
+
+    @cached_property
+    def _inputs(self) -> set[_Identity]:
+        sources = self._source.catalog.sources.values() if self._source else ()
+        return self._named | {_identity(path) for source in sources for path in source.paths}
+
+    def _check_folder(self, path: str, key: str) -> None:
+        folder = os.path.dirname(path)
+        if folder not in self._folders and not path.lower().endswith((".ply", *VIDEO_SUFFIXES)):
+            if _identity(folder) in self._named:
+                raise OutputError(
+                    f"Output {key} would go into {folder!r}, which is an input: it would be read as frames.",
+                    "Write to another folder.",
+                )
+            self._folders.add(folder)
 
 
-def _identity(path: str) -> tuple[int, int] | str | None:
+def _identity(path: str) -> _Identity:
     """What is the same for every spelling of a file and every link to it; None if it is absent."""
     try:
         status = os.stat(path)
@@ -101,7 +123,7 @@ def _identity(path: str) -> tuple[int, int] | str | None:
 
 def _strings(values: Iterable[Any]) -> Iterator[str]:
     for value in values:
-        if isinstance(value, str) and os.path.isabs(value):
+        if isinstance(value, str):
             yield value
         elif isinstance(value, dict | list | tuple):
             yield from _strings(value.values() if isinstance(value, dict) else value)

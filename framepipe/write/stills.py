@@ -77,11 +77,13 @@ class Exr(Format):
         channels = dict(zip("Z" if len(planes) == 1 else "RGBA", planes, strict=False))
         try:
             OpenEXR.File(header, channels).write(path)
-        except RuntimeError as error:
-            # OpenEXR gives no error number. Writing to the file again finds it.
-            with open(path, "ab") as file:
-                file.write(bytes(planes.nbytes))
-            raise OSError(str(error)) from error
+            # OpenEXR does not report a write that fails as the file closes.
+            whole = len(OpenEXR.File(path, separate_channels=True).channels()) == len(planes)
+        except (RuntimeError, ValueError):
+            whole = False
+        if not whole:
+            Path(path).write_bytes(bytes(planes.nbytes))  # fails likewise, and says why
+            raise OSError("OpenEXR failed")
 
 
 def _for_opencv(frames: Tensor) -> Tensor:

@@ -49,7 +49,7 @@ def test_normals_are_the_true_ones_up_to_each_edge(device):
     batch = scene(device=str(device)).fetch([7])
     camera = render.pose(7)
     batch.depth = torch.from_numpy(render.true_depth(camera)).float()[None, None].to(device)
-    fields = Normals(space="world")(batch)
+    fields = Normals(space="world", radius=1)(batch)
     rays = render.camera_rays(camera)
     steps, shapes = render.trace(camera[:3, 3], rays)
     truth = np.zeros_like(rays)
@@ -61,6 +61,15 @@ def test_normals_are_the_true_ones_up_to_each_edge(device):
     assert known.sum() > 0.999 * np.isfinite(steps).sum()
     assert ((found * truth).sum(1)[known] > np.cos(np.radians(8))).mean() > 0.985
     assert not found[~known].any()
+
+
+def test_normals_even_out_a_sensors_steps(device):
+    batch = scene(device=str(device)).fetch([0])
+    rows = torch.arange(240, device=device)[:, None].expand(1, 1, 240, 320)
+    smooth = 2 / (1 - (rows - 119.5) / 280)  # the plane z - y = 2
+    batch.depth, batch.valid = (smooth * 100).round() / 100, None
+    found = Normals()(batch)["normals"][0, :, 60:180].flatten(1).median(1).values
+    assert found.tolist() == pytest.approx([0, 0.707, -0.707], abs=0.05)
 
 
 def test_a_wall_that_faces_the_camera_is_the_usual_blue(device):
