@@ -66,10 +66,12 @@ def poses_of(sequence: Sequence, keys: Poses, pair: Pair, findings: Findings) ->
         poses = _from_lines(img, frames, first, keys, pair)
     known = rigid.are_rigid(poses)
     # A lost pose is written as infinities or zeros. Anything else that is never rigid is another layout.
-    written = np.isfinite(first.poses).all() and first.poses[:, :3].any()
+    written = all(abs(value) < 1e30 for value in first.table.rows[0]) and first.poses[0, :3].any()
     if written and not known.any() and not rigid.are_rigid(first.poses).any():
         raise first.table.fault(
-            0, "this is no rotation and translation", "Write each matrix row by row, ending in 0 0 0 1."
+            0,
+            "this is no rotation and translation",
+            "Write a matrix row by row, and a quaternion of length 1.",
         )
     if not known.all():
         names = some([img.name(frame) for frame in frames[~known][:5].tolist()], int((~known).sum()))
@@ -148,7 +150,7 @@ def _from_lines(img: Listing, frames: NDArray[np.int64], file: PoseFile, keys: P
         twin = next(line for line, number in enumerate(numbers) if line_of[number - keys.offset] != line)
         raise file.table.fault(twin, f"frame {numbers[twin]:g} has another pose below", "Remove one.")
     ours = frame_numbers(img)
-    lines = np.array([line_of.get(ours[frame], ABSENT) for frame in frames.tolist()])  # type: ignore[arg-type]
+    lines = np.array([line_of.get(ours[frame], ABSENT) for frame in frames.tolist()])
     if (lines == ABSENT).all():
         raise PairingError(
             f"'{path}' has poses {min(numbers):g} to {max(numbers):g}, and no image has such a number",

@@ -54,7 +54,9 @@ class Catalog:
             paths = [source.paths[file] for file in used.tolist()]
             sizes = [str(os.path.getsize(path)) for path in paths[:1] if os.path.exists(path)]
             digest.update("\0".join([name, *sizes, *distinctive(paths)]).encode(errors="surrogatepass"))
-            digest.update(np.concatenate([order, numbers, np.flatnonzero(frames == ABSENT)], dtype="<i8"))
+            digest.update(
+                np.concatenate([order, numbers, np.flatnonzero(frames == ABSENT)], dtype="<i8").data
+            )
         first, last = map(os.path.basename, self.sources["img"].names(self.frames["img"][[0, -1]]))
         return {
             "frames": len(self),

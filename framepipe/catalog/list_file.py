@@ -3,10 +3,10 @@
 import csv
 import os
 import re
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from itertools import permutations
+from functools import partial
+from itertools import islice, permutations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,10 +24,15 @@ from framepipe.errors import ConfigError, PairingError
 
 LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
 
+_Finder = Callable[[str], str | None]
+
 _SAMPLED_LINES = 50
 _MOST_COLUMNS = 7
 _WORD = re.compile(r'"([^"]*)"|\'([^\']*)\'(?!\S)|(\S+)')
 _TIME = re.compile(r"[0-9]+([.,][0-9]+)?")
+# A line above the first sample is a title or a header, unless it looks like a sample with a slip in it.
+_LIKE_A_PATH = re.compile(r"[^\s:]*[^\W\d][/\\]\S*[0-9]\S*|\S*[0-9]\.[A-Za-z]{1,4}")
+_FORM = "Write a sample a line, as in rgb/0001.png depth/0001.png, or start the line with # to leave it out."
 _WORDS_FOR = {"img": "img|image|rgb|colou?r|jpe?g", "depth": "depth|disp"}
 
 
@@ -36,17 +41,19 @@ class _Lines:
     path: str
     header: list[str]
     numbers: list[int]
-    rows: list[list[str]]
+    rows: list[tuple[str, ...]]
     columns: list[int]
     """The columns that hold files."""
 
 
 def listings_from(path: str, root: str, config: Config, findings: Findings) -> dict[str, Listing]:
     """The streams that `pair.list` has a column for, with one line's files at the same place in each."""
-    lines = _read("pair.list", absolute(path, root))
-    finders = {name: _finder(stream, root, lines.path) for name, stream in config.streams.items()}
+    path = absolute(path, root)
+    finders = {name: _finder(stream, root, path) for name, stream in config.streams.items()}
+    lines = _read("pair.list", path, finders.values())
     columns = _assign(lines, finders, config)
     found = {name: [finders[name](row[column]) for row in lines.rows] for name, column in columns.items()}
+    finders.clear()  # They hold every name in their folders.
     whole = _complete(lines, columns, found, config, findings)
     return {
         name: _listing(name, lines, column, [found[name][row] or "" for row in whole], whole, config)
@@ -56,69 +63,75 @@ def listings_from(path: str, root: str, config: Config, findings: Findings) -> d
 
 def listing_from(name: str, path: str, root: str, config: Config, findings: Findings) -> Listing:
     """A stream whose own path is a list, such as TUM's rgb.txt."""
-    lines = _read(name, absolute(path, root))
+    path = absolute(path, root)
+    find = _finder(None, root, path)
+    lines = _read(name, path, [find])
     if len(lines.columns) > 1:
         raise ConfigError(
             f"{lines.path}, line {lines.numbers[0]}: found {len(lines.columns)} files, and {name} takes one",
             "A list of several streams goes in pair.list.",
         )
-    column, find = lines.columns[0], _finder(None, root, lines.path)
+    column = lines.columns[0]
     found = [find(row[column]) for row in lines.rows]
     whole = _complete(lines, {name: column}, {name: found}, config, findings)
     return _listing(name, lines, column, [found[row] or "" for row in whole], whole, config)
 
 
-def _read(key: str, path: str) -> _Lines:
+def _read(key: str, path: str, finders: Iterable[_Finder]) -> _Lines:
     if not os.path.exists(path):
         raise not_found(key, path, "The path is relative to root.")
-    text = list(content_lines(read_text(path, MAX_BYTES)))
-    split = _splitter([line for _, line in text[:_SAMPLED_LINES]])
-    rows = [split(line) for _, line in text]
-    files = [tuple(n for n, field in enumerate(row) if is_frame(field)) for row in rows]
-    usual = Counter(filter(None, files)).most_common(1)
-    if not usual:
-        raise ConfigError(f"{path}, line {text[0][0] if text else 1}: it names no frame's file", _FORM)
-    start = next(n for n, each in enumerate(files) if each)
-    for (number, line), each in zip(text[start:], files[start:], strict=True):
-        if each != usual[0][0]:
-            raise ConfigError(
-                f"{path}, line {number}: {line[:200]!r} doesn't have its files where the other lines do",
-                "Mend the line, or start it with # to leave it out.",
-            )
-    header = [field.lower() for field in rows[start - 1]] if start else []
-    header = header if len(header) > usual[0][0][-1] else []
-    return _Lines(path, header, [number for number, _ in text[start:]], rows[start:], list(usual[0][0]))
+    text = read_text(path, MAX_BYTES)
+    split = _splitter([line for _, line in islice(content_lines(text), 10)], finders)
+    lines = _Lines(path, [], [], [], [])
+    for number, line in content_lines(text):
+        row = split(line)
+        files = [n for n, field in enumerate(row) if is_frame(field)]
+        if not lines.rows and not files and not any(map(_LIKE_A_PATH.fullmatch, row)):
+            lines.header[:] = [field.lower() for field in row]
+            continue
+        if not files or (lines.rows and files != lines.columns):
+            fault = f"has other columns than line {lines.numbers[0]}" if files else "names no frame's file"
+            raise ConfigError(f"{path}, line {number}: {line[:200]!r} {fault}", _FORM)
+        lines.columns[:] = files
+        lines.numbers.append(number)
+        lines.rows.append(tuple(row[: files[-1] + 1]))
+    if not lines.rows:
+        raise ConfigError(f"{path}, line 1: the list names no frame's file", _FORM)
+    return lines if len(lines.header) > lines.columns[-1] else replace(lines, header=[])
 
 
-_FORM = "Write a sample a line, as in rgb/0001.png depth/0001.png, with quotes around a path that has spaces."
+def _splitter(sample: list[str], finders: Iterable[_Finder]) -> Callable[[str], list[str]]:
+    """Paths may hold spaces and commas, so the separator is the one that lays bare the most real files."""
+
+    def score(split: Callable[[str], list[str]]) -> tuple[int, int]:
+        files = [field for line in sample for field in split(line) if is_frame(field)]
+        return sum(any(find(file) for find in finders) for file in files), len(files)
+
+    present = [partial(_split_at, each) for each in "\t;,|" if any(each in line for line in sample)]
+    return max([*present, _split_at_spaces, _split_after_files], key=score)
 
 
-def _splitter(sample: list[str]) -> Callable[[str], list[str]]:
-    """Split at whichever separator lays bare the most files; at spaces, which paths hold, only if need be."""
-
-    def at(separator: str) -> Callable[[str], list[str]]:
-        def split(line: str) -> list[str]:
-            quoted = '"' in line and len(line) < csv.field_size_limit()
-            fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if quoted else None
-            return [field.strip() for field in fields or line.split(separator)]
-
-        return split
-
-    def at_spaces(line: str) -> list[str]:
-        return list(map("".join, _WORD.findall(line))) if '"' in line or "'" in line else line.split()
-
-    def one_file(line: str) -> list[str]:
-        first, *rest = line.split(None, 1)
-        return [first, rest[0].strip('"')] if rest and _TIME.fullmatch(first) else [line.strip('"')]
-
-    def score(split: Callable[[str], list[str]]) -> int:
-        return sum(is_frame(field) for line in sample for field in split(line))
-
-    present = [at(each) for each in "\t;,|" if 2 * sum(each in line for line in sample) > len(sample)]
-    return max([*present, one_file, at_spaces], key=score)
+def _split_at(separator: str, line: str) -> list[str]:
+    quoted = '"' in line and len(line) < csv.field_size_limit()
+    fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if quoted else None
+    return [field.strip() for field in fields or line.split(separator)]
 
 
-def _finder(stream: Stream | None, root: str, list_path: str) -> Callable[[str], str | None]:
+def _split_at_spaces(line: str) -> list[str]:
+    return list(map("".join, _WORD.findall(line))) if '"' in line or "'" in line else line.split()
+
+
+def _split_after_files(line: str) -> list[str]:
+    """For paths with spaces and no quotes: a field ends with an extension, or is a time."""
+    fields = [""]
+    for word in line.split(" "):
+        fields[-1] = f"{fields[-1]} {word}".lstrip()
+        if is_frame(word) or ("." in word and _TIME.fullmatch(fields[-1])):
+            fields.append("")
+    return fields
+
+
+def _finder(stream: Stream | None, root: str, list_path: str) -> _Finder:
     """Finds an entry among the stream's files: from its folder, from root, or from the list's folder."""
     patterns = [] if stream is None else [stream.path] if isinstance(stream.path, str) else stream.path
     found = [expand(absolute(pattern, root)) for pattern in patterns]
@@ -143,7 +156,7 @@ def _finder(stream: Stream | None, root: str, list_path: str) -> Callable[[str],
     return find
 
 
-def _assign(lines: _Lines, finders: dict[str, Callable[[str], str | None]], config: Config) -> dict[str, int]:
+def _assign(lines: _Lines, finders: dict[str, _Finder], config: Config) -> dict[str, int]:
     """Which column is whose: by where its files lie, then by the header, then by their names."""
     where = f"{lines.path}, line {lines.numbers[0]}"
     if config.pair.columns is not None:
@@ -187,7 +200,11 @@ def _assign(lines: _Lines, finders: dict[str, Callable[[str], str | None]], conf
 
 
 def _fit(
-    name: str, find: Callable[[str], str | None], column: int, sample: list[list[str]], header: list[str]
+    name: str,
+    find: _Finder,
+    column: int,
+    sample: list[tuple[str, ...]],
+    header: list[str],
 ) -> tuple[int, int, int]:
     def says(text: str) -> int:
         """1 if the text speaks of this stream, -1 of another, and 0 of both or neither."""

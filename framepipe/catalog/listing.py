@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from framepipe.catalog.names import distinctive, natural_order, stems_of
+from framepipe.catalog.names import decimal_times, distinctive, natural_order, stems_of
 from framepipe.catalog.patterns import expand, not_found, scan, some
 from framepipe.catalog.source import Media
 from framepipe.catalog.stacks import stack_length
@@ -26,6 +26,7 @@ MEDIA_OF_EXTENSION = {
     **dict.fromkeys((suffix[1:] for suffix in sorted(VIDEO_SUFFIXES)), Media.VIDEO),
 }
 _UNKNOWN = 255
+_MOST_OPENED = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,11 @@ class Listing:
     def stems(self) -> list[str]:
         """For a clip, its frames' six-digit numbers."""
         return stems_of(self.names) if self.clip_length is None else [f"{n:06}" for n in range(len(self))]
+
+    @cached_property
+    def stem_times(self) -> NDArray[np.float64] | None:
+        """The stems as numbers, if they are decimal timestamps."""
+        return decimal_times(self.stems)
 
     @property
     def holds_clips(self) -> bool:
@@ -132,9 +138,13 @@ def is_frame(name: str) -> bool:
 
 def media_of(names: Sequence[str]) -> NDArray[np.uint8]:
     """Each file's `Media`, going by its extension."""
-    extensions = [name.rpartition(".")[2] for name in names]
-    known = {each: int(MEDIA_OF_EXTENSION.get(each.lower(), _UNKNOWN)) for each in set(extensions)}
-    return np.fromiter(map(known.__getitem__, extensions), np.uint8, len(extensions))
+    # The longest extension and its dot are five characters, and few names differ in those.
+    ends = [name[-5:] for name in names]
+    known = {
+        end: MEDIA_OF_EXTENSION[end.rpartition(".")[2].lower()].value if is_frame(end) else _UNKNOWN
+        for end in set(ends)
+    }
+    return np.fromiter(map(known.__getitem__, ends), np.uint8, len(ends))
 
 
 class Existing:
@@ -169,20 +179,18 @@ def _listed(name: str, entries: Sequence[str], root: str) -> list[str]:
 
 
 def _with_stacks(listing: Listing, stream: Stream) -> Listing:
-    """Tell stacks from single arrays. If the first is one frame, all are taken to be, and none is opened."""
+    """Tell stacks from single arrays. All are taken to be as the first is, and no other is opened."""
+    arrays = np.flatnonzero(listing.media == Media.ARRAY).tolist()
+    files = [file for file in arrays if listing.paths[file][-4:].lower() in (".npy", ".npz")]
     media = listing.media.copy()
-    for file in np.flatnonzero(media == Media.ARRAY).tolist():
-        if not listing.paths[file].lower().endswith((".npy", ".npz")):
-            continue
+    for file in files[:_MOST_OPENED]:
         try:
-            if stack_length(listing.paths[file], stream) is None:
-                break
+            media[files] = Media.ARRAY if stack_length(listing.paths[file], stream) is None else Media.STACK
+            break
         except DecodeError:
             if len(listing) == 1:
                 raise
-            continue  # It is reported, or skipped, when its turn comes.
-        media[media == Media.ARRAY] = Media.STACK
-        break
+            # One damaged file among many is reported, or skipped, when its turn comes.
     return replace(listing, media=media)
 
 

@@ -1,5 +1,6 @@
 """The rules by which an image finds its frame of one other stream."""
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,6 @@ from framepipe.catalog import names
 from framepipe.catalog.catalog import ABSENT
 from framepipe.catalog.listing import Listing
 from framepipe.catalog.nearest import closest_first
-from framepipe.catalog.source import Media
 from framepipe.config.pair import Pair, Rule
 from framepipe.errors import PairingError
 
@@ -46,7 +46,7 @@ def match(img: Listing, other: Listing, pair: Pair) -> Match:
     if rule == "time":
         ours, theirs = needed_times(img, pair), needed_times(other, pair)
         for listing, times in ((img, ours), (other, theirs)):
-            if listing.clip_length is None and len(np.unique(times, equal_nan=False)) < len(times):
+            if listing.clip_length is None and (np.diff(np.sort(times)) == 0).any():
                 _refuse_twins(listing, times.tolist(), "time")
         return Match(rule, closest_first(ours + offset_s, theirs, pair.tolerance_s))
     if rule == "name":
@@ -88,8 +88,9 @@ def own_times(listing: Listing, pair: Pair) -> NDArray[np.float64] | None:
     """Each frame's time in seconds, if the source states one."""
     if listing.times is not None or listing.clip_length is not None:
         return listing.times
-    stems = listing.stems
-    times = names.embedded_times(stems) if pair.by == "time" else names.decimal_times(stems)
+    times = listing.stem_times
+    if times is None and pair.by == "time":
+        times = names.embedded_times(listing.stems)
     return None if times is None else times / SECONDS[pair.time_unit]
 
 
@@ -107,9 +108,11 @@ def needed_times(listing: Listing, pair: Pair) -> NDArray[np.float64]:
 def _first_that_applies(img: Listing, other: Listing, offset: int) -> Rule:
     if img.clip_length is not None or other.clip_length is not None or len(img) == len(other) == 1:
         return "order"
-    if all(side.times is not None or names.decimal_times(side.stems) is not None for side in (img, other)):
+    if all(side.times is not None or side.stem_times is not None for side in (img, other)):
         return "time"
-    if not offset and not set(_name_keys(img)).isdisjoint(_name_keys(other)):
+    if not offset and (
+        img.stems[0] == other.stems[0] or not set(_name_keys(img)).isdisjoint(_name_keys(other))
+    ):
         return "name"
     return "number"
 
@@ -143,9 +146,15 @@ def _refuse_twins(listing: Listing, keys: Sequence[Hashable], what: str) -> None
     if twin is None:
         return
     one, two = [listing.names[n] for n, key in enumerate(keys) if key == twin][:2]
-    several = "/" in one or listing.media[0] >= Media.STACK
+    alike, timed = names.glob_like(one) == names.glob_like(two), re.search(r"[0-9]\.[0-9]", one)
     raise PairingError(
         f"Two files of {listing.stream} in '{listing.where}' have the {what} {twin}: {one} and {two}",
         f"Choose this stream's files with a glob, such as '{names.glob_like(one)}'.",
-        *(["For a sequence from each folder, put the glob in root."] if several else []),
+        *(["For a sequence from each folder, put the glob in root."] if "/" in one else []),
+        *(["If the names hold times, set pair.by: time"] if what == "number" and timed else []),
+        *(
+            ["If the files belong together in order, set pair.by: order"]
+            if alike and what == "number"
+            else []
+        ),
     )

@@ -41,13 +41,17 @@ def stems_of(names: Sequence[str]) -> list[str]:
 
 def distinctive(paths: Sequence[str]) -> list[str]:
     """Each path's file name, behind those of its folders' names that differ between the paths."""
-    split = [path.rpartition(os.sep) for path in paths]
+    if not paths:
+        return []
+    start = paths[0].rfind(os.sep, 0, shared_length(paths)) + 1
+    names = [path[start:] for path in paths]
+    if os.sep not in "".join(names):
+        return names
+    split = [name.rpartition(os.sep) for name in names]
     folders = {folder: folder.split(os.sep) for folder in {folder for folder, _, _ in split}}
-    if len(folders) < 2:
-        return [name for _, _, name in split]
     shared = {n for n, parts in enumerate(zip(*folders.values(), strict=False)) if len(set(parts)) == 1}
     leads = {
-        folder: "".join(f"{part}/" for n, part in enumerate(parts) if n not in shared)
+        folder: "".join(f"{part}/" for n, part in enumerate(parts) if part and n not in shared)
         for folder, parts in folders.items()
     }
     return [leads[folder] + name for folder, _, name in split]
@@ -83,6 +87,8 @@ def decimal_times(stems: Sequence[str]) -> NDArray[np.float64] | None:
     spread = stems[:: max(len(stems) // 16, 1)]
     if 2 * sum(bool(_DECIMAL.fullmatch(stem)) for stem in spread) <= len(spread):
         return None
+    if all(map(_DECIMAL.fullmatch, _shapes(stems))):
+        return np.fromiter(map(float, stems), np.float64, len(stems))
     return np.array([float(stem) if _DECIMAL.fullmatch(stem) else np.nan for stem in stems])
 
 

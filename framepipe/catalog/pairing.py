@@ -44,7 +44,11 @@ def pair_streams(
             _settle_orphans(img, other, found, lacking, unused, config, findings)
         rows[name] = found.partner
         whole &= ~lacking
-    return rows if whole.all() else {name: frames[whole] for name, frames in rows.items()}
+    kept = np.flatnonzero(whole)
+    if config.pair.by == "time" and img.times is None and isinstance(config.img.path, str) and not aligned:
+        # Names alone would put frame_1.5 before frame_1.25.
+        kept = kept[np.argsort(needed_times(img, config.pair)[kept], kind="stable")]
+    return {name: frames[kept] for name, frames in rows.items()}
 
 
 def _unused(found: Match, other: Listing) -> NDArray[np.bool_]:

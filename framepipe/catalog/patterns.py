@@ -11,8 +11,9 @@ from framepipe.catalog.names import natural_order
 from framepipe.errors import ConfigError
 
 _SPECIAL = re.compile(r"[*?\[]|\{.*,.*\}|%[0-9]*d")
-_NUMBER = re.compile(r"%%|%([0-9]{0,2})d")
+_NUMBER = re.compile(r"%%|%([0-9]{0,3})d")
 _CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z0-9]{2,3}$")
 _MAX_CHOICES = 256
 # What Windows, macOS and file servers leave in folders. Names that start with a dot go too.
 _LITTER = frozenset({"Thumbs.db", "desktop.ini", "__MACOSX", "@eaDir", "$RECYCLE.BIN"})
@@ -29,17 +30,13 @@ def scan(folder: str) -> tuple[list[str], list[str]]:
     try:
         with os.scandir(folder) as entries:
             for entry in entries:
-                name = entry.name
-                if name[0] == "." or name in _LITTER:
-                    continue
-                # Following a link costs a call, which a link named like a frame is spared.
-                if entry.is_dir(follow_symlinks=not name[-5:].partition(".")[2][:1].isalpha()):
-                    folders.append(name)
+                if entry.is_file(follow_symlinks=False) or not _is_folder(entry):
+                    files.append(entry.name)
                 else:
-                    files.append(name)
+                    folders.append(entry.name)
     except OSError as error:
         raise ConfigError(f"The folder '{folder}' can't be read: {error.strerror}") from None
-    return files, folders
+    return _tidy(files), _tidy(folders)
 
 
 def expand(pattern: str) -> tuple[list[str], list[str]]:
@@ -84,6 +81,15 @@ def some(names: list[str], total: int | None = None) -> str:
     """The first few of `names`, and how many more there are."""
     more = (len(names) if total is None else total) - 5
     return ", ".join(names[:5]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    # Following a link costs a call, which a link that is named like a file is spared.
+    return entry.is_dir(follow_symlinks=not _EXTENSION.search(entry.name))
+
+
+def _tidy(names: list[str]) -> list[str]:
+    return [name for name in names if name[0] != "." and name not in _LITTER]
 
 
 def _matches(folder: str, part: str) -> tuple[list[str], list[str]]:

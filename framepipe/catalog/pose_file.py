@@ -39,8 +39,11 @@ def read_poses(path: str) -> PoseFile:
         return PoseFile(table, np.array(rows).reshape(-1, 4, 4))
     _demand(table, [usual])
     values = np.array(table.rows)
-    if named := _by_header(table, values):
-        return named
+    # A header may have a word before the columns' names, or lack one for a column of row numbers.
+    from_left = dict(zip(table.header, values.T, strict=False))
+    from_right = dict(zip(table.header[::-1], values.T[::-1], strict=False))
+    if named := [each for columns in (from_left, from_right) if (each := _by_header(table, columns, values))]:
+        return max(named, key=lambda each: np.isfinite(each.poses).sum())
     if usual not in (7, 8, 12, 13, 16, 17):
         raise table.fault(0, f"found {usual} numbers, which is no known form of pose", _FORMS)
     times = _finite(table, values[:, 0]) if usual in (8, 13, 17) else None
@@ -57,14 +60,14 @@ def _demand(table: Table, block: list[int]) -> None:
         raise table.fault(-1, "the file ends in the middle of a matrix", _FORMS)
 
 
-def _by_header(table: Table, values: Floats) -> PoseFile | None:
+def _by_header(table: Table, column: dict[str, Floats], values: Floats) -> PoseFile | None:
     """Columns in any order, under a header that names them."""
-    # Columns at the end may have a name and no values.
-    column = dict(zip(table.header, values.T, strict=False))
     parts = [next((column[name] for name in names if name in column), None) for names in _COLUMNS]
     if any(part is None for part in parts):
         return None
-    times = next((column[name] for name in ("timestamp", "time", "t") if name in column), None)
+    times = next((column[name] for name in column if "time" in name or "stamp" in name), None)
+    if times is None and values.shape[1] == 8 and "frame" not in column:
+        times = values[:, 0]
     return PoseFile(
         table,
         from_quaternions(np.array(parts).T),

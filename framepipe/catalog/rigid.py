@@ -38,8 +38,7 @@ def from_quaternions(values: Floats) -> Floats:
 
 def are_rigid(poses: Floats) -> NDArray[np.bool_]:
     """Which matrices are a rotation and a translation that a float32 holds."""
-    finite = (np.abs(poses) < 1e30).all(axis=(1, 2))
-    poses = np.where(finite[:, None, None], poses, 0)
+    poses = np.where((np.abs(poses) < 1e30).all(axis=(1, 2), keepdims=True), poses, 0)
     rotations = poses[:, :3, :3]
     skew = np.abs(rotations @ rotations.transpose(0, 2, 1) - np.eye(3)).max(axis=(1, 2))
     bottom = np.abs(poses[:, 3] - (0, 0, 0, 1)).max(axis=1)

@@ -14,6 +14,7 @@ _TRAILING_NOTE = re.compile(r"\s(#|%|//).*")
 _AROUND_NUMBERS = str.maketrans({**dict.fromkeys("[](){}\"'=:", " "), "\u2212": "-", "\u2013": "-"})
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?")
 # How Microsoft's C library prints what is not finite.
 _NOT_FINITE = re.compile(r"[-+]?1\.#[A-Z]+[0-9]*|[-+]?nan\((ind|snan)\)", re.IGNORECASE)
 
@@ -24,7 +25,7 @@ class Table:
 
     path: str
     header: list[str]
-    """The words of the last line of text above the numbers, in lower case."""
+    """The words of the last line of text or comment above the numbers, in lower case."""
     lines: list[int]
     rows: list[list[float]]
 
@@ -81,6 +82,9 @@ def parse_table(text: str, path: str) -> Table:
         )
     if not table.rows:
         raise ConfigError(f"{path}, line 1: the file holds no rows of numbers", "Is it the right file?")
+    if not table.header:
+        above = text.split("\n", table.lines[0])[: table.lines[0] - 1]
+        table.header[:] = re.findall(r"\w+", next((each for each in above[::-1] if each.strip()), "").lower())
     return table
 
 
@@ -91,6 +95,8 @@ def _fields(line: str) -> tuple[list[str], list[str]]:
     with_commas = [field for field in fields if "," in field]
     if len(fields) > 1 and with_commas and all(map(_DECIMAL_COMMA.fullmatch, with_commas)):
         return [field.replace(",", ".") for field in fields], with_commas
+    if len(fields) > 1 and any(map(_GROUPED.fullmatch, with_commas)):
+        return fields, []  # 1,200.5 is refused, and not read as two numbers.
     return [part for field in fields for part in field.split(",") if part], []
 
 

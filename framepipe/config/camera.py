@@ -1,19 +1,19 @@
 """The keys of `camera`: intrinsics and poses."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import model_validator
 
 from framepipe.config.encoding import Finite, Positive
 from framepipe.config.model import Model
 from framepipe.config.pair import Rule
-from framepipe.config.scalars import Integer
+from framepipe.config.scalars import Integer, Path
 
 
 class Intrinsics(Model):
     """A pinhole camera in pixels of the upright image, where (0, 0) is the centre of the first pixel."""
 
-    path: str | None = None
+    path: Path | None = None
     """A file that holds the 3x3 matrix, in place of the four numbers."""
     fx: Positive | None = None
     """The horizontal focal length."""
@@ -25,6 +25,13 @@ class Intrinsics(Model):
     """The principal point's row."""
     optional: bool = False
     """Go on without intrinsics if no sequence has the file."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_other_matrix(cls, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            raise ValueError("should be a file, a 3x3 matrix with no skew, or {fx, fy, cx, cy}")
+        return value
 
     @model_validator(mode="after")
     def _file_or_numbers(self) -> "Intrinsics":
@@ -39,7 +46,7 @@ class Intrinsics(Model):
 class Poses(Model):
     """Where the camera was for each image."""
 
-    path: str
+    path: Path
     """One file of poses; or a folder or glob with a file for each frame."""
     by: Rule = "auto"
     """How an image finds its pose. `auto` takes time in a trajectory, else order; for files, their names."""

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any
 
 from pydantic import BaseModel
@@ -27,7 +28,7 @@ def long_form(keys: Mapping[str, Any], folder: str) -> Keys:
     long = {name: _plain(value) for name, value in keys.items()}
     for name in long.keys() & {"img", "depth"}:
         long[name] = _with_path(long[name])
-    for name, key, kind in (("pair", "by", str), ("window", "length", int)):
+    for name, key, kind in (("pair", "by", str), ("window", "length", Integral)):
         if isinstance(long.get(name), kind):
             long[name] = {key: long[name]}
     if isinstance(extra := long.get("extra"), dict):
@@ -35,8 +36,10 @@ def long_form(keys: Mapping[str, Any], folder: str) -> Keys:
     if isinstance(pair := long.get("pair"), dict) and "list" in pair:
         pair["list"] = _paths(pair["list"])
     if isinstance(camera := long.get("camera"), dict):
-        for name in camera.keys() & {"intrinsics", "poses"}:
-            camera[name] = _with_path(_pinhole(camera[name]))
+        if "intrinsics" in camera:
+            camera["intrinsics"] = _pinhole(camera["intrinsics"])
+        if "poses" in camera:
+            camera["poses"] = _with_path(camera["poses"])
     if (root := _paths(long.get("root"))) is not None:
         several = isinstance(root, tuple)
         long["root"] = tuple(absolute(each, folder) for each in root) if several else absolute(root, folder)
@@ -44,8 +47,8 @@ def long_form(keys: Mapping[str, Any], folder: str) -> Keys:
 
 
 def absolute(path: Any, folder: str) -> Any:
-    """`path` from `folder`. What is no text is left for the schema to refuse."""
-    if not isinstance(path, str):
+    """`path` from `folder`. What is empty or no text is left for the schema to refuse."""
+    if not isinstance(path, str) or not path:
         return path
     joined = os.path.join(folder, os.path.expanduser(path))
     if "\\" in path and not os.path.lexists(joined):
@@ -111,4 +114,8 @@ def _pinhole(value: Any) -> Any:
     match value.tolist() if hasattr(value, "tolist") else value:
         case [[fx, 0, cx], [0, fy, cy], [0, 0, 1]] | [int() | float() as fx, fy, cx, cy]:
             return {"fx": fx, "fy": fy, "cx": cx, "cy": cy}
-    return value
+        case [[fx, 0, cx, 0], [0, fy, cy, 0], [0, 0, 1, 0], [0, 0, 0, 1]] | [fx, 0, cx, 0, fy, cy, 0, 0, 1]:
+            return {"fx": fx, "fy": fy, "cx": cx, "cy": cy}
+        case [*_] as other:
+            return other
+    return _with_path(value)

@@ -68,6 +68,8 @@ def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
 
 def _setting(text: str, key: Key, origin: str) -> Any:
     structured = text[:1] + text[-1:] in ("[]", "{}", "''", '""')
+    if text[:1] == "{" and "," in text and ":" not in text:
+        return text  # A glob's choices.
     try:
         value, _ = parse_yaml(text, origin, key)
     except ConfigError:

@@ -4,13 +4,13 @@ from typing import Literal
 
 from framepipe.config.encoding import Finite, Positive
 from framepipe.config.model import Model
-from framepipe.config.scalars import Integer
+from framepipe.config.scalars import Integer, Path
 
 Rule = Literal["auto", "name", "number", "time", "order"]
 
 
 class Pair(Model):
-    """How each image finds its frame of the other streams."""
+    """The rule that pairs the streams."""
 
     by: Rule = "auto"
     """What must match. `auto` takes order for a video, else time, equal stems or a number in the names."""
@@ -24,7 +24,7 @@ class Pair(Model):
     """Image `n` takes frame `n + offset` of the other streams; or an offset for each stream by name."""
     offset_s: Finite | dict[str, Finite] = 0.0
     """By time, the image at `t` takes the frame at `t + offset_s`; or an offset for each stream by name."""
-    list: str | None = None
+    list: Path | None = None
     """A text file that names one sample's files on each line."""
     columns: tuple[str, ...] | None = None
     """The stream of each column of files in `list`, for when their paths and the header don't tell."""

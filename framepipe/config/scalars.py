@@ -32,6 +32,7 @@ Natural = Annotated[int, Field(ge=0, lt=2**31), _WHOLE]
 Count = Annotated[int, Field(ge=1, lt=2**31), _WHOLE]
 Seed = Annotated[int, Field(ge=0, lt=2**64), _WHOLE]
 Threads = Annotated[int, Field(ge=1, le=1024), _WHOLE]
+Path = Annotated[str, Field(min_length=1)]
 ByteSize = Annotated[
     int | Literal["auto"],
     BeforeValidator(_bytes),

@@ -12,7 +12,7 @@ from framepipe.config.output import Output, Steps
 from framepipe.config.pair import Pair
 from framepipe.config.scalars import ByteSize, Count, Integer, Natural, Seed, Threads
 from framepipe.config.stream import DecoderName, Stream
-from framepipe.config.transforms import Transform
+from framepipe.config.transforms import TransformList
 
 # What a `Batch` already answers to. It is spelt out because importing `Batch` imports torch.
 RESERVED_NAMES = frozenset(
@@ -78,7 +78,7 @@ class Config(Model):
     """Take every n-th sample of each sequence."""
     window: Window | None = None
     """Deliver runs of frames, on a time axis."""
-    transforms: tuple[Transform, ...] = ()
+    transforms: TransformList = ()
     """Applied in order on the device, with one random draw a sample for all its streams."""
     batch_size: Count = 1
     """Samples in a batch."""
@@ -135,7 +135,7 @@ class Config(Model):
     @field_validator("root")
     @classmethod
     def _some_root(cls, root: str | tuple[str, ...]) -> str | tuple[str, ...]:
-        if not root:
+        if not root or (isinstance(root, tuple) and not all(root)):
             raise ValueError("should name at least one folder")
         return root
 
@@ -176,6 +176,14 @@ class Config(Model):
             if "img" not in pair.columns or len(set(pair.columns)) < len(pair.columns):
                 raise ValueError("should have img among its columns, and no name twice")
         return pair
+
+    @model_validator(mode="after")
+    def _some_paths(self) -> "Config":
+        # An unset shell variable leaves an empty path, which would otherwise mean root itself.
+        for name, stream in self.streams.items():
+            if not stream.path or not all(stream.path):
+                raise ValueError(f"{name}.path is empty; write . for root itself")
+        return self
 
     @field_validator("device", mode="before")
     @classmethod

@@ -108,6 +108,8 @@ class _Builder:
             return text
         if text in ("", "~", "null", "Null", "NULL"):
             return None
+        if text[0] in "\u2018\u201c\u201e" and text[-1] in "\u2019\u201d\u201c":
+            self.fail(node, f"{text} is in curly quotes", "Use 'straight' ones.")
         if is_path:
             return text
         if _INTEGER.fullmatch(text):
