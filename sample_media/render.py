@@ -224,6 +224,8 @@ def main(folder):
     write_video(folder / "depth.mkv", "ffv1", codes, {"g": str(KEYFRAME_EVERY), "coder": "range_tab"})
     np.savetxt(folder / "K.txt", K, "%g")
     np.savetxt(folder / "poses.txt", np.reshape(cameras, (FRAMES, 16)), "%.9f")
+    pairs = (f"rgb/{frame:06d}.png depth/{frame:06d}.png\n" for frame in range(0, FRAMES, 3))
+    (folder / "pairs.txt").write_text("".join(["# img depth\n", *pairs]))
 
 
 if __name__ == "__main__":

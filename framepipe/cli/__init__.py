@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from framepipe.cli import output
 from framepipe.cli.app import app
@@ -15,7 +16,10 @@ def main(args: Sequence[str] | None = None) -> int:
     debug = "--debug" in words
     output.tolerate_any_encoding()
     try:
-        with output.plain_warnings():
+        with (
+            output.plain_warnings(),
+            output.only_the_result_on_stdout() if "--json" in words else nullcontext(),
+        ):
             app([word for word in words if word != "--debug"], prog_name="framepipe")
     except SystemExit as stop:
         if isinstance(stop.code, str):  # a processor's sys.exit("why")

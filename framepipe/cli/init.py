@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from framepipe.cli import output
-from framepipe.cli.options import Json, Overwrite
-from framepipe.errors import ConfigError, OutputError
+from framepipe.cli.options import Json, Overwrite, check_free
+from framepipe.errors import ConfigError
+from framepipe.survey.wording import counted
 
 if TYPE_CHECKING:
     from framepipe.survey.draft import Draft
@@ -28,12 +29,13 @@ def init(
     target = os.path.abspath(os.path.expanduser(path or "printed.yaml"))
     if not target.lower().endswith((".yaml", ".yml")):
         raise ConfigError(f"'{path}' does not end in .yaml or .yml.", "Try -o pipeline.yaml")
-    if path and os.path.lexists(target) and not overwrite:
-        raise OutputError(f"'{path}' exists already.", "Choose another name, or replace it with --overwrite.")
+    if path:
+        check_free(path, overwrite)
 
     from framepipe.survey.draft import draft_pipeline
 
-    draft = draft_pipeline(folder, os.path.dirname(target))
+    with output.only_the_result_on_stdout():
+        draft = draft_pipeline(folder, os.path.dirname(target))
     if path:
         _write(target, draft.text)
     if path or as_json:
@@ -55,7 +57,7 @@ def _write(path: str, text: str) -> None:
 def _summary(draft: "Draft", path: str) -> str:
     layout = f", laid out like the {draft.preset} preset" if draft.preset else ""
     sequences = f" in {draft.sequences:,} sequences" if draft.sequences > 1 else ""
-    lines = [f"Wrote {path}: {draft.samples:,} sample{'' if draft.samples == 1 else 's'}{sequences}{layout}."]
+    lines = [f"Wrote {path}: {counted(draft.samples, 'sample')}{sequences}{layout}."]
     if draft.unknown:
         lines.append("For you to fill in:")
         lines += [

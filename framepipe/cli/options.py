@@ -1,16 +1,17 @@
 """The options that every command that reads data shares, and the `Config` that they describe."""
 
+import os
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from framepipe.errors import ConfigError
+from framepipe.errors import ConfigError, OutputError
 
 if TYPE_CHECKING:
     from framepipe.config.schema import Config
 
 File = Annotated[
-    str | None, typer.Argument(metavar="[FILE]", help="A pipeline's YAML file.", show_default=False)
+    str | None, typer.Argument(metavar="FILE", help="A pipeline's YAML file.", show_default=False)
 ]
 Img = Annotated[
     str | None,
@@ -56,3 +57,9 @@ def config_from(
             "Name a YAML file (`framepipe init FOLDER -o FILE` writes one), or give --img or --preset.",
         )
     return load_config(file, overrides)
+
+
+def check_free(path: str, overwrite: bool) -> None:
+    """Refuse, before any work, to replace a file unasked."""
+    if os.path.lexists(os.path.expanduser(path)) and not overwrite:
+        raise OutputError(f"'{path}' exists already.", "Choose another name, or replace it with --overwrite.")

@@ -7,9 +7,10 @@ import math
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
+from contextvars import ContextVar
 from traceback import print_exception
-from typing import Any
+from typing import Any, TextIO
 
 import typer
 
@@ -17,15 +18,31 @@ from framepipe.errors import ConfigError
 
 FAULT, WRONG_CALL = 1, 2
 
+_real_stdout: ContextVar[TextIO] = ContextVar("real_stdout")
+
 
 def report(result: Mapping[str, Any], text: str, *, as_json: bool) -> None:
     """Print a command's result: `text` for people, or `result` for scripts."""
-    print(json.dumps(_plain(result), indent=2, default=str) if as_json else text)
+    print(
+        json.dumps(_plain(result), indent=2, default=str) if as_json else text,
+        file=_real_stdout.get(sys.stdout),
+    )
 
 
 def print_file(text: str) -> None:
     """Print text that may be redirected into a file, which framepipe will read back as UTF-8."""
     typer.echo(text if sys.stdout.isatty() else text.encode(errors="backslashreplace"), nl=False)
+
+
+@contextmanager
+def only_the_result_on_stdout() -> Iterator[None]:
+    """Send what a library or a processor prints to stderr, so that a script can parse stdout."""
+    token = _real_stdout.set(_real_stdout.get(sys.stdout))
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _real_stdout.reset(token)
 
 
 def note(text: str) -> None:

@@ -1,5 +1,6 @@
 """`framepipe preview`."""
 
+import os
 from dataclasses import asdict
 from functools import partial
 from typing import Annotated
@@ -7,7 +8,19 @@ from typing import Annotated
 import typer
 
 from framepipe.cli import output
-from framepipe.cli.options import Depth, File, Img, Json, Overwrite, Preset, Root, Set, config_from
+from framepipe.cli.options import (
+    Depth,
+    File,
+    Img,
+    Json,
+    Overwrite,
+    Preset,
+    Root,
+    Set,
+    check_free,
+    config_from,
+)
+from framepipe.survey.wording import counted
 
 
 def preview(
@@ -29,25 +42,29 @@ def preview(
             min=1, metavar="N", help="How many to show, evenly spaced. Default: 12, or all in a video."
         ),
     ] = None,
-    near: Annotated[float | None, typer.Option(help="The depth that is red. Default: measured.")] = None,
-    far: Annotated[float | None, typer.Option(help="The depth that is dark blue. Default: measured.")] = None,
+    near: Annotated[
+        float | None, typer.Option(metavar="DEPTH", help="The depth that is red. Default: measured.")
+    ] = None,
+    far: Annotated[
+        float | None, typer.Option(metavar="DEPTH", help="The depth that is dark blue. Default: measured.")
+    ] = None,
     relative: Annotated[bool, typer.Option("--relative", help="Larger values are nearer.")] = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Draw colour beside coloured depth, as a contact sheet or a video."""
     config = config_from(file, img, depth, preset, root, settings)
+    check_free(path, overwrite)
 
     from framepipe.process.colormap import Colorize
     from framepipe.survey import preview as survey
 
     result = survey.preview(
         config,
-        path,
+        os.path.expanduser(path),
         Colorize(near=near, far=far, relative=relative),
         samples=samples,
         overwrite=overwrite,
         progress=partial(output.progress, "Drawing"),
     )
-    shown = "one sample" if result.samples == 1 else f"{result.samples:,} samples"
-    output.report(asdict(result), f"Wrote {shown} to {path}", as_json=as_json)
+    output.report(asdict(result), f"Wrote {counted(result.samples, 'sample')} to {path}", as_json=as_json)

@@ -10,7 +10,7 @@ from framepipe.cli.options import Json
 
 
 def preset(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Default: list them all.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Default: list them all.")] = None,
     as_json: Json = False,
 ) -> None:
     """List the presets, or print one's YAML to copy."""

@@ -7,12 +7,21 @@ key, and a preset or a keyword may supply what it leaves out.
 from typing import Any
 
 from framepipe.config import presets
+from framepipe.config.output import BUILT_IN
 from framepipe.config.schema import Config
 
 Schema = dict[str, Any]
 
 _TEXT = {"type": ["string", "number"]}  # an editor takes the folder 0010 for a number
 _PATHS = {"anyOf": [_TEXT, {"type": "array", "items": _TEXT}]}
+_PROCESSOR = {"anyOf": [{"enum": [*BUILT_IN]}, {"type": "string", "pattern": "^.+:.+$"}]}
+_OPTIONS = {"type": ["object", "null"]}
+_STEP = {
+    "anyOf": [
+        _PROCESSOR,
+        {"type": "object", "propertyNames": _PROCESSOR, "additionalProperties": _OPTIONS, "maxProperties": 1},
+    ]
+}
 _MERGED = ("Stream", "Window", "Poses", "Output")
 
 
@@ -28,6 +37,7 @@ def json_schema() -> Schema:
         "Output": {"type": "string"},
     }
     _retype(keys["preset"], {"enum": presets.names()})
+    _retype(keys["process"], {"anyOf": [_STEP, {"type": "array", "items": _STEP}]})
     _retype(keys["root"], _PATHS)
     _retype(models["Stream"]["properties"]["path"], _PATHS)
     for model in (schema, *(models[name] for name in _MERGED)):

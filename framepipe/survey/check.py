@@ -71,6 +71,7 @@ class _Inspection:
     def read(self, rows: list[int], progress: Progress) -> None:
         config = frame_by_frame(self._config, transforms=(), on_error="skip", max_skipped=len(rows))
         with Pipeline.from_config(config, self._catalog) as pipe, _skips_unlogged():
+            self._report.device = str(pipe.device)
             for name, explanation in pipe.explain().items():
                 self._report.streams[name].decoder = explanation.decoder
                 self._report.streams[name].why = explanation.why
@@ -140,7 +141,7 @@ class _Inspection:
         ):
             if not 0.98 < (width * depth_height) / (height * depth_width) < 1.02:
                 yield (
-                    f"img is {width}x{height} and depth is {depth_width}x{depth_height}: their shapes differ.\n"
+                    f"img is {width}x{height} and depth is {depth_width}x{depth_height}, another shape.\n"
                     "  They may not show the same view. Look with `framepipe preview`."
                 )
                 return
@@ -156,7 +157,7 @@ class _Inspection:
             cx, cy = catalog.intrinsics[catalog.sequences(np.array([row]))[0], :2, 2]
             if abs(cx / width - 0.5) > 0.15 or abs(cy / height - 0.5) > 0.15:
                 yield (
-                    f"The principal point ({cx:g}, {cy:g}) is far from the centre of a {width}x{height} image.\n"
+                    f"The principal point ({cx:g}, {cy:g}) is far from the centre of {width}x{height}.\n"
                     "  Check that camera.intrinsics is for images of this size."
                 )
                 return

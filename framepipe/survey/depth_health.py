@@ -36,12 +36,16 @@ class DepthSummary:
     metres: bool
     holes: float
     """The share of all pixels that are invalid."""
+    zeros: float
+    """The share that are 0 and valid, as they are until a unit or `invalid` is set."""
 
     def __str__(self) -> str:
         if math.isnan(self.median):
             return "no valid pixel"
         unit = "m" if self.metres else "as stored (no unit is set)"
-        return f"{self.min:.5g} to {self.max:.5g} {unit}, median {self.median:.5g}; {self.holes:.1%} holes"
+        span = f"{self.min:.5g} to {self.max:.5g} {unit}, median {self.median:.5g}"
+        zeros = f", and {self.zeros:.1%} zeros that count as values" if self.zeros else ""
+        return f"{span}; {self.holes:.1%} holes{zeros}"
 
 
 class DepthHealth:
@@ -51,7 +55,7 @@ class DepthHealth:
         self._key = name if name == "depth" else f"extra.{name}"
         self._stream = stream
         self._metres = in_metres(stream)
-        self._pixels = self._valid = 0
+        self._pixels = self._valid = self._zeros = 0
         self._low, self._high = math.inf, -math.inf
         self._medians: list[float] = []
         self._empty: list[str] = []
@@ -61,6 +65,7 @@ class DepthHealth:
         values = depth[valid]
         self._pixels += depth.numel()
         self._valid += len(values)
+        self._zeros += len(values) - int(values.count_nonzero())
         low, high = map(float, values.aminmax()) if len(values) else (0.0, 0.0)
         if low == high == 0:
             self._empty.append(file)
@@ -73,7 +78,7 @@ class DepthHealth:
 
     def summary(self) -> DepthSummary:
         span = (self._low, float(np.median(self._medians)), self._high) if self._medians else (math.nan,) * 3
-        return DepthSummary(*span, self._metres, 1 - self._valid / max(self._pixels, 1))
+        return DepthSummary(*span, self._metres, 1 - self._valid / self._pixels, self._zeros / self._pixels)
 
     def warnings(self, stored: Stored) -> Iterator[str]:
         if self._empty:
@@ -91,7 +96,7 @@ class DepthHealth:
         if not least <= summary.median <= most:
             return (
                 f"has a median of {summary.median:.4g} m, which is implausible.\n"
-                f"  Check {self._key}.units_per_meter: it is the stored value of one metre, 1000 for millimetres."
+                f"  Check {self._key}.units_per_meter: the stored value of one metre, 1000 for millimetres."
             )
         if summary.min < 0:
             return f"goes down to {summary.min:.4g} m.\n  If such values mark holes, set {self._key}.min: 0"

@@ -15,6 +15,7 @@ from framepipe.config.schema import Config
 from framepipe.config.yaml_keys import parse_yaml
 from framepipe.survey.layout import Layout, recognise
 from framepipe.survey.series import Series
+from framepipe.survey.wording import counted
 
 _INTRINSICS = re.compile(r"(k|.*(intrinsic|camera_matrix).*)\.(txt|csv|json|ya?ml)", re.IGNORECASE)
 _POSES = re.compile(r"poses?|.*(pose|traj|groundtruth|odometry)\D*\.(txt|csv|log)", re.IGNORECASE)
@@ -89,15 +90,23 @@ def _streams(layout: Layout, draft: Draft) -> list[str]:
     root, depth = layout.roots[0], layout.depth
     lines = _stream("img", layout.img, root)
     if depth is None:
-        draft.unknown["depth"] = "No depth was found. If there is some, give its path."
+        draft.unknown["depth"] = (
+            "None was found. Give its path, and a region or channel if it is part of the colour files."
+        )
         return [*lines, "", _comment(draft.unknown["depth"]), "# depth: depth"]
     low, high = depth.values or (0, 0)
-    draft.unknown["depth.units_per_meter"] = (
+    unit = (
         "The files do not state their unit, so depth comes as stored. For metres, give the stored value of "
-        f"one metre: 1000 for millimetres, 1 for metres. One frame's values run from {low:g} to {high:g}."
+        f"one metre: 1000 for millimetres, 1 for metres. One frame's values run from {low:.5g} to {high:.5g}."
     )
-    unit = _comment(textwrap.fill(draft.unknown["depth.units_per_meter"], 96)) + "\n# units_per_meter: 1000"
-    return [*lines, "", *_stream("depth", depth, root), textwrap.indent(unit, "  ")]
+    if depth.bits == 8:
+        unit += (
+            " But 8-bit depth is often relative, with larger values nearer. Then give no unit, "
+            "and use `preview --relative` and process: [stereo: {relative: true}]"
+        )
+    draft.unknown["depth.units_per_meter"] = unit
+    advice = _comment(f"{textwrap.fill(unit, 96)}\nunits_per_meter: 1000")
+    return [*lines, "", *_stream("depth", depth, root), textwrap.indent(advice, "  ")]
 
 
 def _stream(name: str, series: Series, root: str) -> list[str]:
@@ -106,9 +115,9 @@ def _stream(name: str, series: Series, root: str) -> list[str]:
 
 
 def _camera(root: str, config: Config, draft: Draft) -> str:
-    """Intrinsics are set if a file really holds them. Poses are only offered, since their axes are unknown."""
+    """Intrinsics are set if a file really holds them. Poses are only offered: their axes are unknown."""
     names = natural_order([name for listed in scan(root) for name in listed])
-    plain = dict(config) | {"depth": None, "pair": {}}
+    plain: dict[str, object] = dict(config) | {"depth": None, "pair": {}}
     intrinsics, poses = (
         next((name for name in filter(pattern.fullmatch, names) if _readable(plain, key, name)), None)
         for key, pattern in (("intrinsics", _INTRINSICS), ("poses", _POSES))
@@ -135,18 +144,16 @@ def _readable(keys: dict[str, object], key: str, name: str) -> bool:
 
 
 def _unused(layout: Layout) -> list[str]:
-    lines = [
-        _comment(
-            f"  {each.path(layout.roots[0])}{'' if each.track is None else f', track {each.track}'}: {_described(each)}"
-        )
-        for each in layout.unused[:_MAX_UNUSED]
-    ]
-    return ["", "# Also here, for img, depth or a stream under extra:", *lines] if lines else []
+    lines = ["", "# Also here, for img, depth or a stream under extra:"]
+    for series in layout.unused[:_MAX_UNUSED]:
+        track = "" if series.track is None else f", track {series.track}"
+        lines.append(_comment(f"  {series.path(layout.roots[0])}{track}: {_described(series)}"))
+    return lines if layout.unused else []
 
 
 def _described(series: Series) -> str:
     clips = series.media == Media.VIDEO and not os.path.isfile(os.path.join(series.folder, series.pattern))
-    return f"{series.frames:,} {'clip' if clips else 'frame'}{'' if series.frames == 1 else 's'}; {series.format}"
+    return f"{counted(series.frames, 'clip' if clips else 'frame')}; {series.format}"
 
 
 def _config(text: str, home: str) -> Config:

@@ -55,9 +55,10 @@ def recognise(top: str) -> Layout:
         raise ConfigError(
             f"No colour frames were found in or below '{top}'.",
             f"It holds: {others}" if found else "It holds no pictures, arrays or videos.",
-            "Name the folder that holds both colour and depth, or write the file by hand, as in img: rgb",
+            "Name the folder that holds both colour and depth.",
+            "If one file holds both, write the YAML by hand, and give each stream its channel or region.",
         )
-    img, depth = max(product(imgs, depths or [None]), key=_likelihood)
+    img, depth = max(product(imgs, [*depths] if depths else [None]), key=_likelihood)
     if depth and (tracks := (str(img.track), str(depth.track))) in TRACK_MARKS:
         return Layout(*_sequences(top, img.folder, ("*.mkv",)), TRACK_MARKS[tracks])
     root = os.path.commonpath([img.folder, depth.folder if depth else top])
@@ -67,7 +68,7 @@ def recognise(top: str) -> Layout:
 
 
 def _likelihood(pair: tuple[Series, Series | None]) -> tuple[float, ...]:
-    """Side by side, called by their roles, equally long, named alike; then long, and lossless stills first."""
+    """Side by side, called by their roles and equally long; then long, PNG first, and named alike."""
     img, depth = pair
     other = depth or img
     apart = os.path.relpath(img.folder, other.folder).count("..") + os.path.relpath(

@@ -1,11 +1,11 @@
 """Which decoders work here, found by decoding a small file with each and comparing the pixels."""
 
-import importlib.metadata
 import platform
 import shutil
 import sys
 import tempfile
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import av
@@ -30,7 +30,11 @@ _READS = {
     Media.ARRAY: "EXR, PFM, NumPy",
     Media.VIDEO: "video",
 }
-_PACKAGES = {"dali": "nvidia.dali", "nvimgcodec": "nvidia.nvimgcodec"}
+PACKAGES = {
+    "nvimgcodec": ("nvidia.nvimgcodec", "nvidia-nvimgcodec-cu{}[nvjpeg]==0.9.*", ("linux", "win32")),
+    "dali": ("nvidia.dali", "nvidia-dali-cuda{}0>=2", ("linux",)),
+}
+"""The decoders that need a package: its module, its requirement for a CUDA version, and where it exists."""
 
 
 @dataclass(frozen=True)
@@ -45,11 +49,12 @@ class Trial:
 
 def versions() -> dict[str, str]:
     """What a report of a bug should state."""
+    build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "a CPU build"
     return {
         "framepipe": __version__,
         "python": platform.python_version(),
         "system": f"{platform.system()} {platform.machine()}, {usable_cores()} usable cores",
-        "torch": f"{torch.__version__}, {f'CUDA {torch.version.cuda}' if torch.version.cuda else 'a CPU build'}",
+        "torch": f"{torch.__version__}, {build}",
         "av": av.__version__,
         "opencv": cv2.__version__,
         "numpy": np.__version__,
@@ -73,8 +78,8 @@ def why_no_gpu() -> str:
     if not torch.version.cuda:
         return f"There is an NVIDIA driver, but this PyTorch is a CPU build. {advice}"
     return (
-        f"PyTorch sees no GPU. Check CUDA_VISIBLE_DEVICES, and that nvidia-smi shows CUDA {torch.version.cuda} "
-        f"or later; for an older driver, {advice}"
+        f"PyTorch sees no GPU. Check CUDA_VISIBLE_DEVICES, and that nvidia-smi shows "
+        f"CUDA {torch.version.cuda} or later; for an older driver, {advice}"
     )
 
 
@@ -126,12 +131,9 @@ def _example(media: Media, folder: Path) -> Path:
 
 
 def _install(name: str) -> str | None:
-    """Without a GPU a decoder cannot speak for itself, so this goes by the `gpu` extra."""
-    if name not in _PACKAGES or sys.platform == "darwin" or (name == "dali" and sys.platform != "linux"):
+    """For a machine without a GPU, on which a decoder cannot say for itself what it lacks."""
+    module, requirement, systems = PACKAGES.get(name, ("", "", ()))
+    if sys.platform not in systems or (find_spec("nvidia") and find_spec(module)):
         return None
-    extra = "gpu-cu12" if (torch.version.cuda or "").startswith("12") else "gpu"
-    for line in importlib.metadata.requires("framepipe") or ():
-        requirement, _, marker = line.partition(";")
-        if name in requirement and f'"{extra}"' in marker:
-            return f'pip install "{requirement.strip()}"'
-    return None
+    major = 12 if (torch.version.cuda or "").startswith("12") else 13
+    return f'pip install "{requirement.format(major)}"'

@@ -18,6 +18,9 @@ from framepipe.survey.sampling import Progress, frame_by_frame, no_progress, spr
 from framepipe.survey.sheet import Picture, contact_sheet
 from framepipe.write import Writer, write_image
 
+Size = tuple[int, int]
+"""Height and width."""
+
 SHEET_SUFFIXES = (".png", ".jpg", ".jpeg")
 SHEET_SAMPLES = 12
 
@@ -49,7 +52,7 @@ def preview(
     if suffix not in (*SHEET_SUFFIXES, *VIDEO_SUFFIXES):
         raise ConfigError(
             f"A preview cannot be written to '{path}'.",
-            f"End it in {', '.join(SHEET_SUFFIXES)} for a contact sheet, or {', '.join(VIDEO_SUFFIXES)} for video.",
+            f"End it in {', '.join(SHEET_SUFFIXES)} for a sheet, or {', '.join(VIDEO_SUFFIXES)} for a video.",
         )
     visible = tuple(step for step in config.transforms if getattr(step, "normalize", None) is None)
     with Pipeline.from_config(frame_by_frame(config, transforms=visible)) as pipe:
@@ -64,14 +67,14 @@ def preview(
 def _video(
     pipe: Pipeline, rows: list[int], colours: Colorize, path: str, overwrite: bool, progress: Progress
 ) -> int:
-    size, written = None, 0
+    sizes, written = None, 0
     with (
         Writer({"preview": literal(path)}, overwrite=overwrite, source=pipe) as writer,
         progress(len(rows)) as advance,
     ):
         for batch in pipe.batches(rows):
-            size = size or _scaled(batch, min(1, _VIDEO_WIDTH / batch.img.shape[-1]))
-            writer.write(batch, preview=_side_by_side(batch, colours, size))
+            sizes = sizes or _sizes(batch, min(1, _VIDEO_WIDTH / batch.img.shape[-1]))
+            writer.write(batch, preview=_side_by_side(batch, colours, sizes))
             written += 1
             advance(1)
     return written
@@ -86,11 +89,11 @@ def _sheet(
     with progress(len(rows)) as advance:
         for batch in pipe.batches(rows):
             pixels = batch.img[0, 0].numel()
-            size = _scaled(batch, (min(max(pixels, least), most) / pixels) ** 0.5)
+            sizes = _sizes(batch, (min(max(pixels, least), most) / pixels) ** 0.5)
             label = os.path.basename(batch.file[0])
             if len(pipe.catalog.sequence_names) > 1:
                 label = f"{batch.sequence[0]}: {label}"
-            tiles.append((_on_host(_side_by_side(batch, colours, size)), label))
+            tiles.append((_on_host(_side_by_side(batch, colours, sizes)), label))
             advance(1)
     if not tiles:
         raise DecodeError("None of the samples to show could be read.", "See why with `framepipe check`.")
@@ -99,27 +102,31 @@ def _sheet(
     return len(tiles)
 
 
-def _scaled(batch: Batch, factor: float) -> tuple[int, int]:
-    height, width = batch.img.shape[-2:]
-    return max(round(height * factor), 1), max(round(width * factor), 1)
+def _sizes(batch: Batch, factor: float) -> list[Size]:
+    """For colour and depth: one height, and each its own shape."""
+    height = max(round(batch.img.shape[-2] * factor), 1)
+    shown = (each for each in (batch.img, batch.depth) if each is not None)
+    return [(height, max(round(height * each.shape[-1] / each.shape[-2]), 1)) for each in shown]
 
 
-def _side_by_side(batch: Batch, colours: Colorize, size: tuple[int, int]) -> Tensor:
+def _side_by_side(batch: Batch, colours: Colorize, sizes: list[Size]) -> Tensor:
     img = batch.img
-    if img.shape[-2:] != size:
-        img = interpolate(img.float(), size, mode="bilinear", antialias=True).round().byte()
-    if batch.depth is None:
+    if img.shape[-2:] != sizes[0]:
+        img = interpolate(img.float(), sizes[0], mode="bilinear", antialias=True).round().byte()
+    if batch.depth is None or batch.valid is None:
         return img
+    if not colours.relative:
+        batch.valid = batch.valid & (batch.depth != 0)  # no distance, whatever the unit
     # Nearest, so that every colour shown is a depth that was measured.
-    return torch.cat([img, interpolate(colours(batch)["colorize"], size, mode="nearest-exact")], dim=-1)
+    return torch.cat([img, interpolate(colours(batch)["colorize"], sizes[1], mode="nearest-exact")], dim=-1)
 
 
 def _scale(config: Config, colours: Colorize) -> tuple[Picture, str, str] | None:
     if config.depth is None:
         return None
     ramp = colorize(torch.linspace(0, 1, 256).view(1, 1, 1, -1), near=0, far=1, colormap=colours.colormap)
-    unit = " m" if in_metres(config.depth) else ""
-    return _on_host(ramp), f"near {colours.near:.4g}{unit}", f"far {colours.far:.4g}{unit}; holes are black"
+    unit = "m" if in_metres(config.depth) else "as stored"
+    return _on_host(ramp), f"{colours.near:.4g}", f"{colours.far:.4g} {unit}; holes are black"
 
 
 def _on_host(pictures: Tensor) -> Picture:

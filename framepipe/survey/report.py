@@ -6,6 +6,7 @@ from typing import Any
 from framepipe.catalog.patterns import some
 from framepipe.errors import Error
 from framepipe.survey.depth_health import DepthSummary
+from framepipe.survey.wording import counted
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Report:
     samples: int = 0
     sequences: int = 0
     samples_read: int = 0
+    device: str | None = None
     streams: dict[str, StreamReport] = field(default_factory=dict)
     intrinsics: list[list[float]] | None = None
     """Of the first sequence."""
@@ -50,8 +52,10 @@ class Report:
         return {"ok": not faults, **vars(self), "streams": streams, "faults": faults}
 
     def __str__(self) -> str:
-        verdict = f"{_count(len(self.faults), 'fault')}, {_count(len(self.warnings), 'warning')}."
-        if self.samples_read < self.samples:
+        verdict = (
+            f"{counted(len(self.faults), 'fault')}, {counted(len(self.warnings), 'warning')}.".capitalize()
+        )
+        if 0 < self.samples_read < self.samples:
             verdict += f" {self.samples_read:,} of {self.samples:,} samples were decoded; --deep decodes all."
         warnings = [f"Warning: {warning}" for warning in self.warnings]
         return "\n\n".join(filter(None, [self._table(), *warnings, *self._faults(), verdict]))
@@ -59,19 +63,22 @@ class Report:
     def _table(self) -> str:
         if not self.samples:
             return ""
-        rows = [("samples", f"{self.samples:,} in {_count(self.sequences, 'sequence')}")]
+        rows = [("samples", f"{self.samples:,} in {counted(self.sequences, 'sequence')}")]
         for name, stream in self.streams.items():
-            parts = (_count(stream.frames, "frame"), some(list(stream.sizes)), stream.format)
+            parts = (counted(stream.frames, "frame"), some(list(stream.sizes)), stream.format)
             rows.append((name, ", ".join(filter(None, parts))))
             if stream.depth:
                 rows.append(("", str(stream.depth)))
             if stream.decoder:
-                rows.append(("", f"decoder {stream.decoder}. {stream.why}"))
+                why = "" if self.device == "cpu" else f". {stream.why}"
+                rows.append(("", f"decoder {stream.decoder}{why}"))
         if self.intrinsics:
             (fx, _, cx), (_, fy, cy), _ = self.intrinsics
             rows.append(("intrinsics", f"fx {fx:g}, fy {fy:g}, cx {cx:g}, cy {cy:g}"))
         if self.poses is not None:
             rows.append(("poses", f"{self.poses:,} of {self.samples:,}"))
+        if self.device:
+            rows.append(("device", self.device))
         width = max(len(name) for name, _ in rows)
         return "\n".join(f"{name:{width}}  {text}" for name, text in rows)
 
@@ -87,7 +94,3 @@ class Report:
             listed = " (--json lists them)" if files and files[-1] not in likewise else ""
             texts.append(f"{type(first.error).__name__}: {first.error}{likewise}{listed}")
         return texts
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

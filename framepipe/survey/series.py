@@ -31,6 +31,7 @@ _WORDS: dict[Role, str] = {
     "depth": "depth(map)?|disp(arity)?",
     "img": "rgb|colou?r|im(g|age)|frame|src|input",
 }
+_ANY_FRAME = re.compile("frame|ima?ge?", re.IGNORECASE)
 _DIGITS = re.compile(r"\d+")
 _MAX_LEVELS, _MAX_FOLDERS, _MAX_SERIES = 4, 200, 40
 _MAX_PATTERNS = 8  # in one folder; more than that, and the names are free text
@@ -49,6 +50,7 @@ class Series:
     named: bool
     """Whether its name agrees with its role."""
     format: str
+    bits: int = 0
     values: tuple[float, float] | None = None
     """For depth, the least and greatest in one frame, apart from 0."""
 
@@ -57,7 +59,7 @@ class Series:
 
 
 def walk(top: str) -> list[str]:
-    """`top` and a bounded number of the folders below it, nearest first. Of numbered siblings, only the first."""
+    """`top` and some of the folders below it, nearest first. Of numbered siblings, only the first."""
     found = level = [top]
     for _ in range(_MAX_LEVELS):
         alike = {
@@ -82,7 +84,7 @@ def find_series(top: str) -> list[Series]:
 
 
 def _runs(folder: str) -> Iterator[tuple[str, list[str]]]:
-    """Files that differ only in their numbers; or, where names are free text, that share their telling words."""
+    """Files that differ only in their numbers; or, where names are free text, that say the same role."""
     names = natural_order([name for name in scan(folder)[0] if is_frame(name)])
     numbered, worded = defaultdict(list), defaultdict(list)
     for name in names:
@@ -104,9 +106,14 @@ def _runs(folder: str) -> Iterator[tuple[str, list[str]]]:
 
 
 def _common_glob(names: list[str]) -> str:
-    head = os.path.commonprefix(names)
-    tail = os.path.commonprefix([name[len(head) :][::-1] for name in names])[::-1]
+    head = _shared_start(names)
+    tail = _shared_start([name[len(head) :][::-1] for name in names])[::-1]
     return f"{head}*{tail}"
+
+
+def _shared_start(names: list[str]) -> str:
+    first, last = min(names), max(names)
+    return next((first[:at] for at in range(len(first)) if first[at] != last[at]), first)
 
 
 def _roles(text: str) -> list[Role]:
@@ -129,10 +136,9 @@ def _tracks(path: str) -> list[str | int | None]:
 
 def _judge(top: str, folder: str, pattern: str, names: list[str], track: str | int | None) -> Series:
     media = Media(media_of(names[:1])[0])
-    # The name nearest to the frames has the last word: depth/frame_1.png is depth, and so is rgbd/depth.
-    parts = [str(track), names[0], *os.path.relpath(folder, os.path.dirname(top)).split(os.sep)[::-1]]
-    said = [roles[0] for roles in map(_roles, parts[: 2 if folder == top else -1]) if roles]
-    name_says = next((role for role in said if role != "img"), said[0] if said else None)
+    # The name nearest to the frames decides, except for words that suit any frame: depth/image_1.png.
+    parts = [str(track), _ANY_FRAME.sub(" ", names[0]), *os.path.relpath(folder, top).split(os.sep)[::-1]]
+    name_says = next((roles[0] for roles in map(_roles, parts) if roles), None)
     for name in names[:_FILES_TRIED]:
         try:
             stored, length = _first_frame(os.path.join(folder, name), media, track, name_says)
@@ -144,13 +150,15 @@ def _judge(top: str, folder: str, pattern: str, names: list[str], track: str | i
     values = _as_depth(stored)
     deep = not 0 < stored.bits <= 8 and stored.block.yuv is None
     role: Role = "other"
-    if values is not None and (name_says == "depth" or (deep and name_says != "other" and said != ["img"])):
+    if values is not None and (name_says == "depth" or (deep and name_says != "other")):
         role = "depth"
     elif name_says in ("img", None) and stored.channels != 2:
         role = "img"
     note = ", which looks colour-mapped or packed" if name_says == "depth" and values is None else ""
     frames = length if len(names) == 1 else len(names)
-    return Series(folder, pattern, track, frames, media, role, role == name_says, f"{stored}{note}", values)
+    return Series(
+        folder, pattern, track, frames, media, role, role == name_says, f"{stored}{note}", stored.bits, values
+    )
 
 
 def _first_frame(path: str, media: Media, track: str | int | None, role: Role | None) -> tuple[Stored, int]:

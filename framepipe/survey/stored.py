@@ -55,7 +55,7 @@ def read_stored(
     if isinstance(outcome, Declined):
         raise DecodeError(f"'{path}' cannot be decoded: {outcome.reason}.")
     if video is not None:
-        return Stored(f"{video.codec} video", outcome.block)
+        return Stored(f"{video.codec.removesuffix('video')} video", outcome.block)
     return Stored("JPEG" if media == Media.JPEG else PurePath(path).suffix[1:].upper(), outcome.block)
 
 

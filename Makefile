@@ -1,0 +1,46 @@
+# Every target sets up what it needs in $(VENV). docs/install.md has the plain commands, for Windows.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# `make demo GPU=` leaves NVIDIA's decoders out; `make test GPU=gpu` installs them without a driver.
+GPU ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu)
+# The stamp file of each extra, so that pip runs again only when pyproject.toml changes.
+extras = $(addprefix $(VENV)/.extra-,$(1))
+
+.PHONY: demo test lint bench schema
+.PRECIOUS: $(VENV)/.extra-%
+
+demo: $(VENV)/.installed $(call extras,$(GPU))
+	$(BIN)/framepipe run pipelines/demo.yaml --overwrite
+	$(BIN)/framepipe preview pipelines/demo.yaml -o out/preview.png --overwrite
+
+# For example: make test ARGS="tests/cli -x", or on a GPU: make test ARGS=--require-gpu
+test: $(call extras,test ray $(GPU))
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(call extras,lint)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/mypy --platform win32
+
+# make bench PAIRS=FOLDER, where FOLDER has rgb/*.png and 16-bit depth/*.png at 640x480.
+bench: $(call extras,bench $(GPU))
+	$(BIN)/python -m benchmarks "$(or $(PAIRS),$(error set PAIRS to a folder of real pairs))" \
+		--work out/workloads --out out/benchmark.json $(ARGS)
+
+# After a change to the keys.
+schema: $(VENV)/.installed
+	$(BIN)/framepipe schema > docs/pipeline.schema.json
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --editable .
+	touch $@
+
+$(VENV)/.extra-%: $(VENV)/.installed
+	$(BIN)/python -m pip install --editable ".[$*]"
+	touch $@
