@@ -1,5 +1,6 @@
 """Running a pipeline's `transforms` on each batch."""
 
+import functools
 from collections.abc import Callable, Mapping
 from itertools import groupby
 from typing import Any
@@ -65,8 +66,12 @@ class Transforms:
 
 def draw(seed: int, epoch: int, positions: NDArray[np.int64], steps: int) -> Draws:
     """`[steps,4,samples]` numbers from 0 up to 1."""
-    counters = np.arange(steps * _DRAWS_PER_STEP).reshape(steps, _DRAWS_PER_STEP, 1)
-    return (mix(_SALT, seed, epoch, positions, counters) >> np.uint64(11)) * 2.0**-53
+    return (mix(_keys(seed, epoch, steps) + positions.astype(np.uint64)) >> np.uint64(11)) * 2.0**-53
+
+
+@functools.lru_cache(8)
+def _keys(seed: int, epoch: int, steps: int) -> NDArray[np.uint64]:
+    return mix(_SALT, seed, epoch, np.arange(steps * _DRAWS_PER_STEP).reshape(steps, _DRAWS_PER_STEP, 1))
 
 
 def _prepare(step: Step) -> _Apply:

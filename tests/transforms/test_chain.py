@@ -91,8 +91,8 @@ def test_draws_depend_on_seed_epoch_and_position_alone(device):
 
 def test_draws_never_change_and_are_even_and_independent():
     assert (draw(7, 3, np.array([0, 10**12]), 2)[1, :2] * 1e6).astype(int).tolist() == [
-        [271853, 706628],
-        [891693, 325033],
+        [188228, 879349],
+        [416301, 444568],
     ]
     draws = draw(0, 0, np.arange(20000), 2).reshape(8, -1)
     np.testing.assert_allclose(draws.mean(1), 0.5, atol=0.01)
