@@ -117,5 +117,15 @@ CASES = {
         {**_framepipe("rows:with_resident"), "dataloader": Contender("rows:with_dataloader")},
     ),
     "cache": Case("640x480 PNG, cache: device", "png", 32, _framepipe("pipeline:cached")),
+    "stereo": Case(
+        "1080p PNG to a stereo video",
+        "hd",
+        8,
+        {
+            **_framepipe("stereo:with_framepipe"),
+            "script": Contender("stereo:with_script"),
+            "ceiling": Contender("stereo:encoder_alone"),
+        },
+    ),
     "many_epochs": Case("1,000 epochs of the sample scene", "png", 8, _framepipe("scale:many_epochs")),
 }

@@ -46,6 +46,8 @@ def run(contender: Contender, trial: Trial, limit_s: float) -> dict[str, Any]:
 
 
 def _main(contender: Contender, trial: Trial, sender: Connection) -> None:
+    if _FORKS:  # for a DataLoader's workers: the quickest way to start, and the leanest
+        multiprocessing.set_start_method("fork", force=True)
     try:
         function = pkgutil.resolve_name(f"benchmarks.contenders.{contender.function}")
         outcome = {"status": "ok", **asdict(function(trial, **contender.options))}

@@ -11,6 +11,7 @@ Cases = dict[str, dict[str, dict[str, Any]]]  # outcomes, by case and contender
 _RELATIONS = {"at least": operator.ge, "over": operator.gt, "at most": operator.le, "under": operator.lt}
 NOISE = 0.05  # how far "the same" may differ between two processes
 FLAT_MB = 20
+EITHER = "stereo"  # the case that needs only one of its targets
 
 
 class Results:
@@ -120,6 +121,8 @@ TARGETS = [
     Target("prefetch", "copy time hidden", _hidden_share, "%", 90),
     _speed("resident", 20, "a DataLoader"),
     Target("cache", "second epoch's rate over the first's", _second_epoch, "x", 1, "over"),
+    _speed("stereo", 5, "a DataLoader and PyAV"),
+    _share("stereo", "the rate of the encoder alone", lambda r: r.rate("stereo", "ceiling"), 90),
     _under("many_epochs", "growth of host memory", "host_growth_mb", FLAT_MB, "MB"),
     _under("many_epochs", "growth of device memory", "device_growth_mb", FLAT_MB, "MB"),
 ]
@@ -127,7 +130,11 @@ TARGETS = [
 
 def judge(cases: Cases) -> list[dict[str, Any]]:
     """A row for each target of the cases that ran."""
-    return [_judge(target, Results(cases)) for target in TARGETS if target.case in cases]
+    rows = [_judge(target, Results(cases)) for target in TARGETS if target.case in cases]
+    either = {row["verdict"]: row for row in rows if row["case"] == EITHER}
+    if either.keys() == {"met", "missed"}:
+        either["missed"]["verdict"] = "missed; either will do"
+    return rows
 
 
 def _judge(target: Target, results: Results) -> dict[str, Any]:

@@ -39,12 +39,16 @@ def video(trial: Trial) -> Result:
 
 
 def windows(trial: Trial) -> Result:
-    """A reader drives one NVDEC engine, so each engine gets a pipeline with a share of the videos."""
+    """A reader drives one NVDEC engine, so each engine gets a pipeline with a share of the videos.
+
+    This reader seeks several times faster than the experimental one. It shuffles its list of windows
+    too, so the buffer of decoded ones can be small.
+    """
 
     def reader(files: list[str]) -> Iterator[int]:
         def graph() -> Any:
-            return fn.experimental.readers.video(
-                device="gpu", filenames=files, sequence_length=WINDOW, random_shuffle=True
+            return fn.readers.video(
+                device="gpu", filenames=files, sequence_length=WINDOW, random_shuffle=True, initial_fill=2
             )
 
         return _batches(graph, 1, 1)

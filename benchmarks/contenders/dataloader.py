@@ -1,7 +1,6 @@
 """PyTorch's DataLoader: as most scripts use it, and tuned."""
 
 import itertools
-import multiprocessing
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,7 +14,6 @@ from benchmarks.timing import steady
 from benchmarks.trial import Result, Trial, usable_cores
 
 Sample = tuple[torch.Tensor, ...]
-_START = "fork" if "fork" in multiprocessing.get_all_start_methods() else "spawn"
 
 
 class Files(Dataset[Sample]):
@@ -50,7 +48,7 @@ def _endless(files: Files, trial: Trial, **options: Any) -> Iterator[Sample]:
     """One epoch without end, so that no worker ever restarts or runs dry."""
     torch.empty(1, device=trial.device)  # batches would pile up while CUDA starts
     order = itertools.cycle(range(len(files.samples)))
-    loader = DataLoader(files, sampler=order, multiprocessing_context=_START, **options)
+    loader = DataLoader(files, sampler=order, **options)
     pinned = loader.pin_memory
     return (tuple(tensor.to(trial.device, non_blocking=pinned) for tensor in batch) for batch in loader)
 
