@@ -1,15 +1,20 @@
 """Copying a consumer's next tensors to its device from another thread."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from framepipe.device.transfer import hand_over, side_stream
+
+_T = TypeVar("_T")
+_COPIERS = 4
+_WORTH_SPLITTING = 16 << 20  # bytes
 
 
 @dataclass
@@ -18,6 +23,7 @@ class Parcel:
 
     tensors: list[Tensor] = field(default_factory=list)
     made: torch.cuda.Event | None = None
+    """After the copies that were queued in line with the consumer's work, if there were any."""
 
 
 class Feed:
@@ -42,33 +48,48 @@ class Feed:
         # A consumer that only queues kernels would otherwise draw the whole data set onto the GPU.
         while len(self._received) > self._backlog:
             self._received.popleft().synchronize()
-        parcel = Parcel()
         with side_stream(self.device):
-            yield parcel
-        if self._stream is not None:
-            parcel.made = self._stream.record_event()
+            yield Parcel()
 
     def copy(self, tensor: Tensor, parcel: Parcel) -> Tensor:
         """`tensor` on the device, always in new memory: its source may refill it for the next item."""
         plain = type(tensor) is Tensor and tensor.layout == torch.strided
         if self._stream is not None and tensor.is_cpu and not (tensor.is_nested or tensor.is_quantized):
             if plain and not (tensor.is_pinned() and tensor.is_contiguous()):
-                tensor = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+                tensor = fill(torch.empty_like(tensor, pin_memory=True), tensor)
             if tensor.layout == torch.strided:
                 parcel.tensors.append(tensor.to(self.device, non_blocking=True))
                 return parcel.tensors[-1]
-        with self.as_consumer():
-            tensor = tensor.to(self.device, copy=True)
+        tensor = self.in_line(lambda: tensor.to(self.device, copy=True), parcel)
         if plain:
             parcel.tensors.append(tensor)
         return tensor
 
+    def in_line(self, move: Callable[[], _T], parcel: Parcel) -> _T:
+        """Run `move` on the consumer's stream, for what can't be copied beside it."""
+        with self.as_consumer():
+            moved = move()
+        if self._stream is not None:
+            parcel.made = self._stream.record_event()
+        return moved
+
     def receive(self, parcel: Parcel) -> None:
         """Make the parcel's tensors safe to use, and to drop, on the current stream."""
-        if parcel.made is None:
+        if self._stream is None:
             return
         stream = torch.cuda.current_stream(self.device)
-        stream.wait_event(parcel.made)
+        if parcel.made is not None:
+            stream.wait_event(parcel.made)
         for tensor in parcel.tensors:
             hand_over(tensor)
         self._received.append(stream.record_event(torch.cuda.Event(blocking=True)))
+
+
+def fill(target: Tensor, source: Tensor) -> Tensor:
+    """`target.copy_(source)`, on several threads even under torchrun, which leaves torch a single one."""
+    if source.nbytes < _WORTH_SPLITTING or source.requires_grad or torch.get_num_threads() >= _COPIERS:
+        return target.copy_(source)
+    axis = next((axis for axis, size in enumerate(source.shape) if size >= _COPIERS), 0)
+    with ThreadPoolExecutor(_COPIERS) as pool:
+        list(pool.map(Tensor.copy_, target.chunk(_COPIERS, axis), source.chunk(_COPIERS, axis)))
+    return target

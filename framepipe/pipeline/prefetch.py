@@ -154,17 +154,17 @@ class _Reader:
         with self._feed.as_consumer():
             item = next(self._items)
         with self._feed.parcel() as parcel:
-            item = map_tensors(item, partial(self._feed.copy, parcel=parcel), self._move_itself)
+            move, other = partial(self._feed.copy, parcel=parcel), partial(self._move_itself, parcel=parcel)
+            item = map_tensors(item, move, other)
         with self._changed:
             self._ready.append((item, parcel))
             self._changed.notify_all()
 
-    def _move_itself(self, value: Any) -> Any:
+    def _move_itself(self, value: Any, parcel: Parcel) -> Any:
         """An object of an unknown kind, such as a graph, through its own `to` if it has one."""
         if not callable(getattr(type(value), "to", None)):
             return value
-        with self._feed.as_consumer():
-            return copy(value).to(self._feed.device)
+        return self._feed.in_line(lambda: copy(value).to(self._feed.device), parcel)
 
 
 @atexit.register

@@ -18,6 +18,7 @@ from torch.nn.utils.rnn import pack_sequence
 from torch.utils.data import DataLoader, TensorDataset
 
 from framepipe import Batch, ConfigError, DeviceError, prefetch
+from framepipe.device.feed import fill
 
 Pair = namedtuple("Pair", "left right")
 
@@ -122,6 +123,14 @@ def test_tensors_of_any_layout_arrive_whole(device):
         assert torch.equal(result.to_dense().cpu(), view.to_dense().cpu())
     last = through(base.contiguous(memory_format=torch.channels_last), device)
     assert last.is_contiguous(memory_format=torch.channels_last)
+
+
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=3))
+def test_a_copy_split_among_threads_is_whole(monkeypatch, shape):
+    monkeypatch.setattr("framepipe.device.feed._WORTH_SPLITTING", 0)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    source = torch.rand(shape).transpose(0, -1)
+    assert torch.equal(fill(torch.zeros(source.shape), source), source)
 
 
 @pytest.mark.parametrize("where", ["pageable", "pinned", "device"])

@@ -1,6 +1,8 @@
 """Each message that heads a section of docs/dataloader.md, and its answer."""
 
+import gc
 import multiprocessing
+import traceback
 
 import pytest
 import torch
@@ -17,6 +19,14 @@ needs_fork = pytest.mark.skipif(not CAN_FORK, reason="this system has no fork")
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork", "ignore:This DataLoader will create")
 
 
+@pytest.fixture(autouse=True)
+def no_inherited_garbage():
+    """A fork that collected earlier tests' CUDA objects would crash as it freed them."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 @pytest.fixture
 def cuda():
     """CUDA is running, as it is once a model has been moved to the GPU."""
@@ -29,6 +39,13 @@ def loader(dataset, method=QUICKEST, workers=1, batch_size=None, **options):
     )
 
 
+def failure(batches):
+    with pytest.raises(RuntimeError) as caught:
+        list(batches)
+    traceback.clear_frames(caught.tb)  # or the workers would live on until a garbage collection
+    return str(caught.value)
+
+
 @pytest.mark.gpu
 @needs_fork
 @pytest.mark.parametrize("in_collate", [False, True])
@@ -38,8 +55,7 @@ def test_plain_torch_fails_with_cuda_in_a_forked_worker(finish, in_collate, cuda
         return getattr(default_collate(rows)["x"], finish)()
 
     rows = loader(Rows(), batch_size=4, collate_fn=collate) if in_collate else loader(Rows(finish))
-    with pytest.raises(RuntimeError, match=r"initialization error|Cannot re-initialize CUDA"):
-        list(rows)
+    assert ("Cannot re-initialize CUDA" if finish == "cuda" else "initialization error") in failure(rows)
 
 
 @pytest.mark.gpu
@@ -83,10 +99,8 @@ def test_plain_torch_now_pins_slices_but_not_overlapping_views(cuda):
 @needs_fork
 def test_resident_batches_the_gpu_tensors_that_plain_torch_cannot(cuda):
     dataset = TensorDataset(torch.arange(8, device=cuda))
-    with pytest.raises(RuntimeError, match="initialization error"):
-        list(loader(dataset, batch_size=4))
-    with pytest.raises(RuntimeError, match="only dense CPU tensors can be pinned"):
-        list(DataLoader(dataset, batch_size=4, pin_memory=True))
+    assert "initialization error" in failure(loader(dataset, batch_size=4))
+    assert "only dense CPU tensors can be pinned" in failure(DataLoader(dataset, pin_memory=True))
     batches = [x for (x,) in resident(*dataset.tensors, batch_size=4)]
     assert torch.equal(torch.cat(batches), dataset.tensors[0])
 
