@@ -22,7 +22,7 @@ from framepipe.write.packing import pack_yuv420
 from framepipe.write.video import CRF, PRESET
 
 UNITS_PER_METER = 5000
-RANGE = {"near": 0.5, "far": 4.0}
+RANGE: dict[str, Any] = {"near": 0.5, "far": 4.0}
 ENCODERS_AT_ONCE = 3
 
 
@@ -93,7 +93,7 @@ class _Pairs(Dataset[tuple[torch.Tensor, torch.Tensor]]):
         return len(self.files)
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
-        img, depth = (cv2.imread(file, cv2.IMREAD_UNCHANGED) for file in self.files[index])
+        img, depth = (np.asarray(cv2.imread(file, cv2.IMREAD_UNCHANGED)) for file in self.files[index])
         rgb = torch.from_numpy(cv2.cvtColor(img, cv2.COLOR_BGR2RGB)).permute(2, 0, 1)
         return rgb, torch.from_numpy(depth.astype(np.float32) / UNITS_PER_METER)[None]
 
@@ -107,7 +107,8 @@ def _pipeline(trial: Trial, **keys: Any) -> Pipeline:
 
 def _add_stream(container: Any, width: int, height: int) -> Any:
     stream = container.add_stream("libx264", rate=30, options={"crf": str(CRF), "preset": PRESET})
-    stream.width, stream.height, stream.codec_context.thread_type = width, height, "AUTO"
+    context = stream.codec_context
+    context.width, context.height, context.thread_type = width, height, "AUTO"
     return stream
 
 

@@ -62,7 +62,9 @@ Steps = Annotated[tuple[Step, ...], BeforeValidator(_as_list)]
 
 def split_step(step: Any) -> tuple[str | Callable[..., Any], dict[str, Any]]:
     """A checked step's processor and options."""
-    [(use, options)] = step.items() if isinstance(step, Mapping) else [(step, {})]
+    if not isinstance(step, Mapping):
+        return step, {}
+    [(use, options)] = step.items()
     return use, dict(options)
 
 

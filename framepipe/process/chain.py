@@ -99,7 +99,7 @@ class _Step:
         for key, value in result.items():
             # Validity belongs to the values that it came with.
             mask = "valid" if key == "depth" else f"{key}_valid"
-            if mask in batch and mask not in result and isinstance(value, Tensor):
+            if (key == "depth" or mask in batch.extra) and mask not in result and isinstance(value, Tensor):
                 batch[mask] = _validity(value, batch[mask])
             batch[key] = value
 

@@ -11,6 +11,8 @@ from framepipe.batch import Batch
 from framepipe.errors import ConfigError
 
 _VALUES_PER_FRAME = 1 << 15
+_SKY = 100
+"""Times the lower quartile."""
 
 
 def depth_of(batch: Batch, field: str) -> tuple[Tensor, Tensor]:
@@ -21,6 +23,8 @@ def depth_of(batch: Batch, field: str) -> tuple[Tensor, Tensor]:
             f"A processor needs depth, but the batch has no {field!r}.",
             "Add a depth stream, put a processor that makes depth before it, or set its `field` option.",
         )
+    if depth.ndim == 3:  # as many models give it
+        depth = depth[:, None]
     if depth.ndim < 4 or depth.shape[-3] != 1:
         raise ConfigError(f"A processor needs {field!r} as [B,1,H,W], but it is {list(depth.shape)}.")
     depth = depth.float()
@@ -28,8 +32,13 @@ def depth_of(batch: Batch, field: str) -> tuple[Tensor, Tensor]:
     return depth, depth.isfinite() if valid is None else depth.isfinite() & valid
 
 
-def depth_range(frames: Iterable[tuple[Tensor, Tensor | None]]) -> tuple[float, float]:
-    """The 1st and 99th percentile of the valid values in pairs of depth and validity; (0, 1) if none."""
+def depth_range(
+    frames: Iterable[tuple[Tensor, Tensor | None]], *, relative: bool = False
+) -> tuple[float, float]:
+    """The 1st and 99th percentile of the valid values in pairs of depth and validity; (0, 1) if none.
+
+    Distances far beyond the rest, which mark the sky, are left out; `relative` values have no such marks.
+    """
     values = [np.empty(0, np.float32)]
     for depth, valid in frames:
         known = depth.isfinite() if valid is None else depth.isfinite() & valid
@@ -42,6 +51,8 @@ def depth_range(frames: Iterable[tuple[Tensor, Tensor | None]]) -> tuple[float, 
     pooled = np.concatenate(values)
     if not len(pooled):
         return 0.0, 1.0
+    if not relative and (typical := np.percentile(pooled, 25)) > 0:
+        pooled = pooled[pooled <= typical * _SKY]
     low, high = np.percentile(pooled, [1, 99])
     return float(low), float(high)
 
@@ -61,7 +72,7 @@ class Ranged:
         """Measure the missing ends of the range on these batches."""
         if self.near is not None and self.far is not None:
             return
-        low, high = depth_range(self._measurements(batches))
+        low, high = depth_range(self._measurements(batches), relative=self.relative)
         near, far = (high, low) if self.relative else (low, high)
         self.near = near if self.near is None else self.near
         self.far = far if self.far is None else self.far

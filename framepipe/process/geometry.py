@@ -145,9 +145,9 @@ def _tangent(seen: Tensor, radius: int) -> Tensor:
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
     x, y, z = (a * b).split(1, dim=-3)
-    return x + y + z
+    return torch.add(x + y, z)
 
 
 def _rotate(vectors: Tensor, pose: Tensor) -> Tensor:
     x, y, z = (pose[..., :3, axis, None, None] * part for axis, part in enumerate(vectors.split(1, dim=-3)))
-    return x + y + z
+    return torch.add(x + y, z)

@@ -59,7 +59,7 @@ def _module_file(name: str) -> str | None:
         spec = importlib.util.find_spec(name)
     except (ModuleNotFoundError, ValueError):
         return "" if name in sys.modules else None
-    return spec and (spec.origin or "")
+    return (spec.origin or "") if spec else None
 
 
 def source_file(use: Any) -> str | None:

@@ -175,7 +175,9 @@ class Job:
             try:
                 yield self.pipeline.fetch([index])
             except DecodeError:
-                continue  # the run reports or skips it when it gets there
+                # Raised now, since mending the file later would change the result in mid-run.
+                if self.pipeline.config.on_error == "raise":
+                    raise
 
 
 def _shapes(batch: Batch) -> dict[str, str]:

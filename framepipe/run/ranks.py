@@ -10,6 +10,7 @@ from dataclasses import asdict
 from typing import Any, TypeVar
 
 from torch import distributed
+from torch.distributed.rendezvous import rendezvous
 
 from framepipe.errors import ConfigError, Error
 from framepipe.run.job import Report
@@ -27,7 +28,7 @@ class Ranks:
             store = distributed.distributed_c10d._get_default_store()
         else:
             try:
-                store, _, _ = next(distributed.rendezvous("env://", *rank))
+                store, _, _ = next(rendezvous("env://", *rank))
             except ValueError as error:
                 raise ConfigError(
                     f"This is rank {self.rank} of {self.world_size}, but it cannot reach the others: {error}",
@@ -35,7 +36,8 @@ class Ranks:
                 ) from None
         # torchrun keeps its store when it restarts the ranks.
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        self._store = distributed.PrefixStore(f"framepipe/{attempt}/{next(_runs)}", store)
+        prefix = f"framepipe/{attempt}/{next(_runs)}"
+        self._store = distributed.PrefixStore(prefix, store)  # type: ignore[attr-defined]
 
     def first_does(self, name: str, step: Callable[[], _T]) -> _T:
         """Run `step` on rank 0, while the others wait for its JSON result."""

@@ -93,7 +93,7 @@ class Ply(Joinable):
 
     def _companion(self, batch: Batch, role: str, channels: int, xyz: torch.Tensor) -> torch.Tensor:
         name = f"{self.field}_{role}"
-        if name not in batch:
+        if batch.extra.get(name) is None:
             return torch.ones_like(xyz[:, :channels], dtype=torch.bool)
         values = frames_of(batch, name, (channels,), ".ply")
         if values.shape[2:] != xyz.shape[2:]:

@@ -24,6 +24,16 @@ def split_frame(file: str) -> tuple[str, int | None]:
     return (found[1], int(found[2])) if found else (file, None)
 
 
+def source_video(file: str) -> str | None:
+    """The video that an entry of `Batch.file` is a frame of, if any."""
+    path, number = split_frame(file)
+    return (
+        path
+        if number is not None and not path.lower().endswith((".npy", ".npz")) and os.path.isfile(path)
+        else None
+    )
+
+
 class Pattern:
     """An output's path, with its placeholders."""
 
@@ -60,6 +70,7 @@ class Guard:
     def __init__(self, source: "Pipeline | None") -> None:
         self._source = source
         self._claims: dict[str, tuple[str, str]] = {}
+        self._found: dict[str, _Identity] = {}
         self._folders: set[str] = set()
 
     def claim(self, path: str, key: str, file: str) -> bool:
@@ -82,7 +93,16 @@ class Guard:
             )
         if os.path.isdir(path):
             raise OutputError(f"Output {key} would replace the folder {path!r}.", "Write to another name.")
+        self._found[path] = identity
         return True
+
+    def confirm(self, path: str) -> None:
+        """Refuse a path that someone else has written since it was claimed."""
+        if _identity(path) != self._found.get(path):
+            raise OutputError(
+                f"Another process has written {path!r} meanwhile.",
+                "Give each rank a path of its own, or use `framepipe run`, which joins the ranks' work.",
+            )
 
     @cached_property
     def _named(self) -> set[_Identity]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe.config.output import Output
-from framepipe.write.names import split_frame
+from framepipe.write.names import source_video
 
 _DEFAULT_RATE = Fraction(30)
 
@@ -53,8 +53,7 @@ def make_timeline(
     scenes = []
     if timed or len(files) == len(ends):
         for first, end in zip([0, *ends], ends, strict=False):
-            video, number = split_frame(files[first])
-            if number is not None and np.isfinite(timestamps[first]):
+            if (video := source_video(files[first])) and np.isfinite(timestamps[first]):
                 scenes.append(Scene(video, timestamps[first], seconds[first], seconds[end] - seconds[first]))
     return Timeline(seconds, rate, tuple(scenes))
 

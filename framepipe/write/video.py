@@ -14,11 +14,12 @@ from av.container import OutputContainer
 from numpy.typing import NDArray
 
 from framepipe.batch import Batch
-from framepipe.catalog.video_file import Packet, open_video
+from framepipe.catalog.video_file import Packet, find_track, open_video
 from framepipe.errors import ConfigError, OutputError
 from framepipe.write.audio import copy_audio
 from framepipe.write.containers import open_output
 from framepipe.write.format import AddFrame, Joinable
+from framepipe.write.names import source_video
 from framepipe.write.packing import (
     Frame,
     Packed,
@@ -38,6 +39,9 @@ _BT709 = {
     "color_range": "tv",
     "chroma_sample_location": "center",
 }
+_IN_SOURCE_COLOURS = ("img", "stereo")
+_WIDE_PRIMARIES = {9: "bt2020", 11: "smpte431", 12: "smpte432"}
+_HDR_TRANSFERS = {16: "smpte2084", 18: "arib-std-b67"}
 
 
 class Video(Joinable):
@@ -72,7 +76,7 @@ class Video(Joinable):
             def add(frame: Frame, number: int) -> None:
                 nonlocal stream
                 picture = self._picture(frame.arrays[0])
-                stream = stream or self._add_stream(container, picture, rate)
+                stream = stream or self._add_stream(container, picture, rate, frame.file)
                 if _kind(picture) != _kind(stream.codec_context):
                     raise self._changed(_kind(stream.codec_context), f"{_kind(picture)} at {frame.file!r}")
                 picture.pts = number
@@ -111,7 +115,7 @@ class Video(Joinable):
         return av.VideoFrame.from_numpy_buffer(pixels, "gray" if pixels.ndim == 2 else "bgra")
 
     def _add_stream(
-        self, container: OutputContainer, picture: av.VideoFrame, rate: Fraction
+        self, container: OutputContainer, picture: av.VideoFrame, rate: Fraction, file: str
     ) -> av.VideoStream:
         output = self.output
         if picture.format.name != "yuv420p":
@@ -123,6 +127,8 @@ class Video(Joinable):
         else:
             encoder = "libx265" if output.codec == "hevc" else "libx264"
             options = {"crf": f"{output.crf or CRF:g}", "preset": output.preset or PRESET, **_BT709}
+            if self.field in _IN_SOURCE_COLOURS:
+                options |= _wide_colour_tags(file)
             if encoder == "libx265":
                 options["x265-params"] = "log-level=error:info=0:open-gop=0"
         if encoder not in av.codecs_available:
@@ -132,8 +138,9 @@ class Video(Joinable):
             )
         stream = container.add_stream(encoder, rate=rate, options=options)
         assert isinstance(stream, av.VideoStream)
-        stream.width, stream.height, stream.pix_fmt = picture.width, picture.height, picture.format.name
-        stream.codec_context.thread_type = "AUTO"  # PyAV's default, slices, is slower and larger
+        context = stream.codec_context
+        context.width, context.height, context.pix_fmt = picture.width, picture.height, picture.format.name
+        context.thread_type = "AUTO"  # PyAV's default, slices, is slower and larger
         return stream
 
     def _retimed(
@@ -164,7 +171,8 @@ class Video(Joinable):
                 expected = expected or found
                 if found != expected:
                     raise self._changed(
-                        expected[0], found[0] if found[0] != expected[0] else "another encoder"
+                        expected[0],
+                        found[0] if found[0] != expected[0] else "other colour tags or another encoder",
                     )
                 for packet in container.demux(stream):
                     if packet.size and packet.pts is not None:
@@ -175,6 +183,19 @@ class Video(Joinable):
             f"{self.field!r} changes from {before} to {after}, so it does not fit {self.output.path!r}.",
             "Add a resize transform, or put {sequence} in the output's path.",
         )
+
+
+def _wide_colour_tags(file: str) -> dict[str, str]:
+    """Frames are delivered without tone or gamut mapping, so such a source's tags still hold."""
+    if not (video := source_video(file)):
+        return {}
+    with open_video(video) as container:
+        context = find_track(container, video, None).codec_context
+        tags = {
+            "color_primaries": _WIDE_PRIMARIES.get(context.color_primaries),
+            "color_trc": _HDR_TRANSFERS.get(context.color_trc),
+        }
+    return {key: tag for key, tag in tags.items() if tag}
 
 
 def _kind(picture: av.VideoFrame | av.VideoCodecContext) -> str:

@@ -143,7 +143,7 @@ class _Entry:
     def __init__(self, key: str, output: Output, writer: Writer, source: "Pipeline | None") -> None:
         self._key, self._claim, self._background = key, writer._claim, writer._background
         self._format, self._pattern = format_for(key, output), Pattern(output.path)
-        self._source = source
+        self._source, self._guard = source, writer._guard
         self._joined: dict[str, _Joined] = {}
         self._last: Segment | None = None
         self._drafts: tempfile.TemporaryDirectory[str] | None = None
@@ -168,6 +168,7 @@ class _Entry:
     def join(self) -> None:
         for path, joined in self._joined.items():
             assert self._drafts is not None
+            self._guard.confirm(path)
             segments = [segment.path for segment in joined.segments]
             join(self._format, path, segments, self._timeline(joined.samples), self._drafts.name)
 

@@ -67,6 +67,10 @@ def test_replaced_depth_keeps_only_the_holes_that_are_still_empty():
     assert smaller.colorize.shape == (2, 3, 120, 160)
 
 
+def test_replaced_poses_keep_their_flags():
+    assert apply(lambda batch: {"pose": batch.pose * 1}).pose_valid.tolist() == [True, True]
+
+
 def test_depth_without_a_unit_is_relative_with_a_warning():
     unitless = {"depth": "depth"}
     with pytest.warns(UserWarning, match="larger is nearer"):

@@ -28,4 +28,7 @@ def test_the_range_leaves_out_holes_and_outliers():
     depth = torch.linspace(2, 4, 1000).view(1, 1, 10, 100).clone()
     depth[0, 0, 5, :3] = torch.tensor([1e10, torch.inf, 0])
     assert depth_range([(depth, depth != 0)]) == pytest.approx((2, 4), abs=0.03)
+    depth[0, 0, 3:7] = 65504  # a renderer's sky
+    assert depth_range([(depth, None)]) == pytest.approx((2, 4), abs=0.03)
+    assert depth_range([(depth, None)], relative=True)[1] == 65504
     assert depth_range([(depth, depth < 0)]) == (0, 1)

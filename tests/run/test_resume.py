@@ -224,8 +224,12 @@ def test_damaged_frames_stop_a_run_and_can_then_be_skipped(sample_media, tmp_pat
         (tmp_path / "rgb" / f"{number:06d}.png").write_bytes(b"no picture")
     output = {"colorize": {"path": tmp_path / "a.mp4", "segment_frames": 4}}
     keys = {"img": tmp_path / "rgb", "process": ["colorize"], "output": output, **SMALL}
-    with pytest.raises(DecodeError, match=r"000004\.png"):
+    with pytest.raises(DecodeError, match=r"000007\.png"):  # one of those that the range is measured on
         run(scene(**keys))
+    assert run(scene(**keys, on_error="skip")).samples == 18
+    keys["process"] = [{"colorize": {"near": 1, "far": 7}}]
+    with pytest.raises(DecodeError, match=r"000004\.png"):
+        run(scene(**keys), overwrite=True)
     report = run(scene(**keys, on_error="skip"), resume=True)
     assert (report.already_done, report.samples, len(report.skipped)) == (4, 14, 6)
     assert (read_video(tmp_path / "a.mp4")[1] * 30).round().tolist() == [0, 1, 2, 3, 8, 9, 10, *range(12, 23)]

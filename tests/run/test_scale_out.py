@@ -10,8 +10,9 @@ from importlib.util import find_spec
 import pytest
 import yaml
 
-from framepipe import Pipeline
+from framepipe import Error, Pipeline
 from framepipe.run import run
+from framepipe.run.on_ray import connected
 from tests.run.scene import FRAMES, KEYS, contents
 
 WITNESS = """
@@ -20,7 +21,7 @@ import os, pathlib, signal, sys
 HERE = pathlib.Path(__file__).parent
 
 def witness(batch):
-    if os.environ.get("FAIL_AT") in map(str, batch.index.tolist()):
+    if 19 in batch.index and (HERE / "fail").exists():
         raise RuntimeError("out of luck")
     if 13 in batch.index and (HERE / "kill").exists():
         (HERE / "kill").unlink()
@@ -36,6 +37,7 @@ def witness(batch):
 def job(tmp_path, monkeypatch):
     """A YAML file, and what a lone run of it writes."""
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setenv("RES_OPTIONS", "attempts:0")  # or torch's store asks the resolver for loopback's name
     (tmp_path / "witness.py").write_text(WITNESS)
     keys = {
         "transforms": [{"resize": [48, 64]}, {"random_flip": 0.5}],
@@ -87,7 +89,8 @@ def test_torchrun_ranks_share_the_work_and_give_the_same_bytes(job, tmp_path):
 
 def test_a_rank_that_fails_ends_the_others_and_one_process_can_resume(job, tmp_path):
     file, alone = job
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2", "FAIL_AT": "19"}
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2"}
+    (tmp_path / "fail").touch()
     command = [sys.executable, "-m", "framepipe", "run", file]
     ranks = [
         subprocess.Popen(command, env=os.environ | shared | {"RANK": rank}, stderr=subprocess.PIPE, text=True)
@@ -96,6 +99,7 @@ def test_a_rank_that_fails_ends_the_others_and_one_process_can_resume(job, tmp_p
     for rank in ranks:
         assert "out of luck" in rank.communicate()[1]
         assert rank.returncode == 1
+    (tmp_path / "fail").unlink()
     assert run(Pipeline.from_yaml(file), resume=True).samples == 5
     assert contents(tmp_path / "out") == alone
 
@@ -111,3 +115,20 @@ def test_a_killed_ray_worker_is_replaced_and_the_output_is_whole(job, tmp_path):
     assert contents(tmp_path / "out") == alone
     assert json.loads(ended.stdout)["outputs"]["colorize"]["files"] == FRAMES
     assert {address for process in seen(tmp_path) for _, address in process} == {"127.0.0.1"}
+
+
+@pytest.mark.skipif(not find_spec("ray"), reason="needs the ray extra")
+def test_a_ray_at_an_address_finishes_what_a_failed_task_left(job, tmp_path):
+    file, alone = job
+    (tmp_path / "fail").touch()
+    with connected(None):
+        with pytest.raises(Error, match=r"witness failed .*\n.*out of luck"):
+            run(Pipeline.from_yaml(file), ray=True)
+        (tmp_path / "fail").unlink()
+        address = sys.modules["ray"].get_runtime_context().gcs_address
+        assert address.startswith("127.0.0.1:")
+        command = [sys.executable, "-m", "framepipe", "run", file, "--ray", address, "--resume", "--json"]
+        ended = subprocess.run(command, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
+    assert json.loads(ended.stdout)["already_done"] >= 10
+    assert contents(tmp_path / "out") == alone

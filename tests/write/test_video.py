@@ -28,8 +28,8 @@ def make_clip(path, ticks, time_base, audio=None, late=0):
     """Frame n is grey at 8n. The sound is silent until BEEP_AT seconds after the first frame."""
     with av.open(str(path), "w") as container:
         video = container.add_stream("libx264", options={"crf": "1", "bf": "0"})
-        video.width, video.height, video.time_base = 64, 48, time_base
-        video.codec_context.time_base = time_base
+        context, video.time_base = video.codec_context, time_base
+        context.width, context.height, context.time_base = 64, 48, time_base
         sound = audio and container.add_stream(audio, rate=48000, layout="mono")
         for number, tick in enumerate(ticks):
             frame = av.VideoFrame.from_ndarray(np.full((48, 64, 3), 8 * number, np.uint8), "rgb24")
@@ -202,3 +202,24 @@ def test_a_change_of_size_is_an_error(tmp_path):
         writer.write(Batch(torch.zeros(1, 3, 32, 32)))
         writer.write(Batch(torch.zeros(1, 3, 32, 48)))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_picture_of_an_hdr_source_keeps_its_tags(tmp_path):
+    with av.open(str(tmp_path / "in.mp4"), "w") as container:
+        stream = container.add_stream(
+            "libx264", options={"color_primaries": "bt2020", "color_trc": "arib-std-b67"}
+        )
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(np.zeros((480, 640, 3), np.uint8), "rgb24")))
+        container.mux(stream.encode(None))
+    process = [lambda batch: {"mask": batch.img > 0}]
+    run(
+        Pipeline(
+            img=tmp_path / "in.mp4",
+            process=process,
+            output={name: tmp_path / f"{name}.mp4" for name in ("img", "mask")},
+        )
+    )
+    for name, tags in (("img", (9, 18)), ("mask", (1, 1))):
+        with av.open(str(tmp_path / f"{name}.mp4")) as container:
+            context = container.streams.video[0].codec_context
+            assert (context.color_primaries, context.color_trc) == tags

@@ -125,3 +125,14 @@ def test_a_full_disk_is_a_clear_error(name, full_at, tmp_path, monkeypatch):
     ):
         writer.write(frames(1))
     assert not list(tmp_path.iterdir())
+
+
+def test_two_writers_of_one_video_do_not_lose_the_first(tmp_path):
+    first, second = (Writer({"img": tmp_path / "a.mp4"}) for _ in range(2))
+    first.write(frames(2))
+    second.write(frames(3))
+    first.close()
+    before = contents(tmp_path)["a.mp4"]
+    with pytest.raises(OutputError, match="Another process"):
+        second.close()
+    assert contents(tmp_path) == {"a.mp4": before}
