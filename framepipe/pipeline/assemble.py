@@ -82,6 +82,8 @@ class Assembler:
             valid = (
                 None if valid is None else torch.cat([valid for _, valid in finished if valid is not None])
             )
+        if valid is None and name != "img":  # a second camera's, in which padding will show
+            valid = torch.ones_like(values[:, :1], dtype=torch.bool)
         if name in self._with_gaps:
             for use in np.flatnonzero(self._catalog.frames[name][rows.ravel()] == ABSENT).tolist():
                 values[use].zero_()
@@ -130,7 +132,8 @@ class Assembler:
         files = self._catalog.sources[name].names(self._catalog.frames[name][sample.rows[0]])
         sizes = (frame.block.pixels.shape for frame in sample.frames[name])
         found = {f"{size[3]}x{size[2]}": file for size, file in zip(sizes, files, strict=True)}
+        listed = ", ".join(f"{file} is {size}" for size, file in found.items())
         return DecodeError(
-            f"The frames of one window differ in size: {', '.join(f'{file} is {size}' for size, file in found.items())}.",
+            f"The frames of one window differ in size: {listed}.",
             "Give each size a sequence of its own, with a list or a glob as root.",
         )

@@ -184,7 +184,8 @@ def out_of_memory(config: Config, error: BaseException) -> DeviceError:
     keys = "cache_limit, memory_limit" if config.cache == "device" else "memory_limit"
     refusal = DeviceError(
         "The GPU ran out of memory while loading frames.",
-        f"Lower {keys} (now {config.memory_limit}; for instance 500MB) or batch_size (now {config.batch_size}).",
+        f"Lower {keys} (memory_limit is {config.memory_limit}; try 500MB),",
+        f"or batch_size (now {config.batch_size}).",
     )
     refusal.__cause__ = error
     return refusal

@@ -35,6 +35,8 @@ class Pipeline:
     are raised here. CUDA is not touched until first use, and a pipeline pickles.
     """
 
+    batch_sampler = None  # Lightning reads this of any loader that has a `sampler`
+
     def __init__(self, **keys: Any) -> None:
         self._set_up(load_config(None, keys))
 
@@ -45,7 +47,7 @@ class Pipeline:
 
     @classmethod
     def from_config(cls, config: Config, catalog: Catalog | None = None) -> "Pipeline":
-        """A pipeline with settings that are already validated, such as another one's `config` and `catalog`."""
+        """A pipeline from validated settings, such as another one's `config` and `catalog`."""
         pipeline = cls.__new__(cls)
         pipeline._set_up(config, catalog)
         return pipeline
@@ -120,7 +122,7 @@ class Pipeline:
         self.sampler.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the pipeline stands, counting delivered batches only. JSON-safe, and the same on every rank."""
+        """Where the pipeline stands, counting delivered batches only. JSON-safe; the same on all ranks."""
         return self.sampler.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -132,7 +134,7 @@ class Pipeline:
         return explain(self._engine)
 
     def stats(self) -> dict[str, Any]:
-        """Totals so far: `samples`, `batches`, `frames` by decoder, `declined`, `seconds` by stage, `skipped`."""
+        """Totals: `samples`, `batches`, `frames` by decoder, `declined`, `seconds` by stage, `skipped`."""
         return self._stats.report(list(self.config.streams))
 
     def close(self) -> None:

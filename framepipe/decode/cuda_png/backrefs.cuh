@@ -8,6 +8,30 @@ constexpr u32 LITERAL = 0xff00;
 constexpr u32 HISTORY = 32768;
 constexpr u32 CELLS = 8, WARP_CELLS = 32 * CELLS, TILE = THREADS * CELLS;
 
+// Writes one thread's heads into zeroed memory. Scattered stores are dear, so it gathers four at a
+// time, and merges them in, since a neighbouring thread may have some of the same four.
+struct HeadWriter {
+  u64* fours;
+  u32 origin;  // how many bytes precede the first head
+  u64 gathered = 0;
+  bool too_far = false;
+
+  __device__ void put(u32 at, u32 head, u32 length) {
+    too_far |= head < LITERAL && head > origin + at;
+    gathered |= (u64)head << at % 4 * 16;
+    if (at % 4 + length < 4) return;
+    flush(at);
+#pragma unroll 1
+    for (u32 again = (at | (WARP_CELLS - 1)) + 1; again < at + length; again += WARP_CELLS)
+      atomicOr(fours + again / 4, (u64)head);
+  }
+
+  __device__ void flush(u32 at) {
+    if (gathered) atomicOr(fours + at / 4, gathered);
+    gathered = 0;
+  }
+};
+
 struct Backrefs {
   alignas(16) u16 cells[TILE];       // LITERAL | a byte, or the number of an earlier cell with the same byte
   alignas(16) u8 history[HISTORY];  // a ring of the bytes before the tile

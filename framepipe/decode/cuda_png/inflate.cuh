@@ -4,7 +4,7 @@
 // step. So each thread decodes a slice from a guessed start, then again from where its left neighbour
 // really stopped, until all agree. They then know where their bytes go, and write them as heads.
 
-constexpr u32 MAX_SLICE_WORDS = 18, MIN_SLICE_WORDS = 12;
+constexpr u32 MAX_SLICE_WORDS = 18, MIN_SLICE_WORDS = 2;
 constexpr u32 SLICE_OVERHANG = 2;  // words: a slice's last symbol takes up to 48 bits
 constexpr u32 MAX_HEADS = 1 << 18;  // in one pass; launch.py sizes the buffer. One slice gives at most 75,000.
 constexpr u32 ADLER_MODULUS = 65521;
@@ -26,36 +26,42 @@ struct Slice {
   Ending ending;
 };
 
-// Decodes the symbols that start from `bit` up to `end`. `column` holds a word every THREADS words.
-// If WRITE, stores their heads from `at` on, and sets `too_far` for a match from before `-before`.
-template <bool WRITE>
-__device__ inline Slice decode_slice(const Codes& codes, const u32* column, u32 bit, u32 end, u16* heads = nullptr,
-                                     u32 at = 0, u32 before = 0, bool* too_far = nullptr) {
+// Stores nothing, for the rounds that only look for a slice's end.
+struct NoOutput {
+  __device__ void put(u32, u32, u32) {}
+};
+
+// Decodes the symbols that start from `bit` up to `end`, the first of them as byte `at`.
+// `column` holds a word every THREADS words.
+template <class Output>
+__device__ inline Slice decode_slice(const Codes& codes, const u32* column, u32 bit, u32 end, u32 at, Output&& output) {
   auto peek = [&] {
     const u32* word = column + bit / 32 * THREADS;
     return __funnelshift_r(word[0], word[THREADS], bit);
   };
+  Ending ending = GOES_ON;
   while (bit < end) {
+    const u32 together = __activemask();
     u32 bits = peek(), entry = codes.literals.decode(bits), head = LITERAL | entry >> 8, length = 1;
     bit += code_length(entry);
     if (entry & Literals::MATCH) {
       u32 extra = entry >> 4 & 7;
-      if (extra > 5) return {bit, at, extra == 7 ? END_OF_BLOCK : UNDEFINED_SYMBOL};
-      length = 3 + (entry >> 8) + low_bits(bits >> code_length(entry), extra);
-      bit += extra;
-      bits = peek(), entry = codes.distances.decode(bits), extra = entry >> 4 & 15;
-      if (extra == 15) return {bit, at, UNDEFINED_SYMBOL};
-      bit += code_length(entry) + extra;
-      if (WRITE) {
+      if (extra <= 5) {
+        length = 3 + (entry >> 8) + low_bits(bits >> code_length(entry), extra);
+        bit += extra;
+        bits = peek(), entry = codes.distances.decode(bits), extra = entry >> 4 & 15;
         head = 1 + (entry >> 8 << extra) + low_bits(bits >> code_length(entry), extra);
-        *too_far |= head > before + at;
-        for (u32 again = (at | (WARP_CELLS - 1)) + 1; again < at + length; again += WARP_CELLS) heads[again] = head;
+        bit += code_length(entry) + extra;
+      } else {
+        head = length = 0;
       }
+      if (!length || extra == 15) ending = !length && extra == 7 ? END_OF_BLOCK : UNDEFINED_SYMBOL, end = 0;
     }
-    if (WRITE) heads[at] = head;
+    __syncwarp(together);  // or lanes that took different branches drift apart for good, and run one by one
+    output.put(at, head, length);
     at += length;
   }
-  return {bit, at, GOES_ON};
+  return {bit, at, ending};
 }
 
 struct InflateMemory {
@@ -166,10 +172,11 @@ class Inflater {
 
     for (u32 i = t * CELLS; i < all.bytes; i += TILE) *(uint4*)(heads + i) = uint4{};
     __syncthreads();
-    if (t < known) heads[t] = LITERAL | out[origin + t];
-    bool too_far = false;
-    if (t < taken) decode_slice<true>(memory.codes, column, start, end, heads, at, origin, &too_far);
-    if (__syncthreads_or(too_far)) return BAD_DISTANCE;
+    HeadWriter writer = {(u64*)heads, origin};
+    if (t == 0)
+      for (u32 i = 0; i < known; ++i) writer.put(i, LITERAL | out[origin + i], 1);
+    if (t < taken) writer.flush(decode_slice(memory.codes, column, start, end, at, writer).bytes);
+    if (__syncthreads_or(writer.too_far)) return BAD_DISTANCE;
     memory.backrefs.resolve(heads, all.bytes, out, origin);
     written = origin + all.bytes;
     return SOUND;
@@ -180,7 +187,7 @@ class Inflater {
   __device__ u32 synchronise(const u32* column, u32 end, u32 slices, u32& start, Slice& slice) {
     const u32 t = threadIdx.x;
     for (bool stale = t < slices;;) {
-      if (stale) slice = decode_slice<false>(memory.codes, column, start, end);
+      if (stale) slice = decode_slice(memory.codes, column, start, end, 0, NoOutput());
       memory.overshoot[t] = slice.ending ? 0 : slice.bit - end;
       __syncthreads();
       stale = t && t < slices && memory.overshoot[t - 1] != start;
@@ -229,8 +236,15 @@ class Inflater {
   }
 };
 
+// Waiting dominates, so it pays to fill a multiprocessor with blocks, even at 32 registers a thread.
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+constexpr u32 RESIDENT_BLOCKS = 4;
+#else
+constexpr u32 RESIDENT_BLOCKS = 2;
+#endif
+
 // Each file gives `size` bytes of filtered rows. Strides are in elements.
-extern "C" __global__ void __launch_bounds__(THREADS, 2)
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
 inflate(File* files, const u8* streams, u16* heads, i64 heads_stride, u8* rows, i64 rows_stride, i64 size) {
   __shared__ InflateMemory memory;
   File& file = files[blockIdx.x];

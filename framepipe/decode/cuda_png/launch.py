@@ -31,12 +31,14 @@ FAULTS = (
 
 _CHUNK_THREADS, _INFLATE_THREADS, _MAX_ROW_THREADS = 256, 512, 256
 _MAX_HEADS = 1 << 18
-_OVERREAD = 80  # bytes: the last span of the last row, and the word after it
+_SECTOR_BITS = 256
+_OVERREAD = 136  # bytes: the last row's padding, and the word after it
 
 
 def scratch_bytes(header: Header, sizes: NDArray[np.int64]) -> NDArray[np.int64]:
     """What decoding each file takes, beside its bytes and its result."""
-    return _stream_room(sizes) + _rows_stride(header) + 2 * _heads_stride(header) + header.row_bytes
+    padding = (_padded_width(header) - header.width) * header.height * header.pixel_bytes
+    return _stream_room(sizes) + _rows_stride(header) + 2 * _heads_stride(header) + header.row_bytes + padding
 
 
 def decode_group(
@@ -51,13 +53,13 @@ def decode_group(
     def empty(*shape: int, dtype: torch.dtype = torch.uint8) -> Tensor:
         return torch.empty(shape, dtype=dtype, device=device)
 
-    span = 16 if header.pixel_bytes <= 2 else 8
-    spans = -(-header.width // span)
+    width = _padded_width(header)
+    spans = width // (16 if header.pixel_bytes <= 2 else 8)
     heads_stride, rows_stride = _heads_stride(header), _rows_stride(header)
     streams, heads = empty(int(room.sum())), empty(count, 2 * heads_stride)
-    rows, carried = empty(count, rows_stride), empty(count, spans * span * header.pixel_bytes)
+    rows, carried = empty(count, rows_stride), empty(count, width * header.pixel_bytes)
     dtype = torch.uint8 if header.bits == 8 else torch.int16
-    pixels = empty(count, header.channels, header.height, spans * span, dtype=dtype)
+    pixels = empty(count, header.channels, header.height, width, dtype=dtype)
 
     kernels.launch("join_chunks", count, _CHUNK_THREADS, files, data, streams)
     inflated = header.height * header.row_bytes
@@ -73,6 +75,10 @@ def decode_group(
     files = download(files)
     wait(device)
     return pixels[..., : header.width], files.numpy().view(FILE)
+
+
+def _padded_width(header: Header) -> int:
+    return header.width + -header.width % (_SECTOR_BITS // header.bits)
 
 
 def _stream_room(sizes: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -5,6 +5,7 @@
 // as many rows as there are threads.
 
 constexpr u32 MAX_ROW_THREADS = 256;
+constexpr u32 SECTOR_BYTES = 32;
 
 __device__ constexpr u32 span_pixels(u32 pixel_bytes) { return pixel_bytes <= 2 ? 16 : 8; }
 
@@ -28,7 +29,8 @@ template <u32 CHANNELS, u32 SAMPLE_BYTES>
 struct Span {
   static constexpr u32 PIXEL_BYTES = CHANNELS * SAMPLE_BYTES, PIXELS = span_pixels(PIXEL_BYTES);
   static constexpr u32 WORDS = PIXELS * PIXEL_BYTES / 4, PLANE_WORDS = WORDS / CHANNELS;
-  u32 words[WORDS];
+  static constexpr u32 PER_SECTOR = SECTOR_BYTES / 4 / PLANE_WORDS;
+  u32 words[WORDS], sectors[CHANNELS][SECTOR_BYTES / 4] = {};
   u32 left[PIXEL_BYTES], corner[PIXEL_BYTES];
 
   __device__ void unfilter(const u32* rows, u32 byte, const u32* above, Filter filter, bool starts_row) {
@@ -44,27 +46,28 @@ struct Span {
     }
   }
 
-  __device__ void store(u8* target, u64 plane_bytes) const {
+  // Writes only whole sectors: a partial one would make the GPU read the rest from memory first.
+  __device__ void store(u8* row, u32 x, u64 plane_bytes) {
 #pragma unroll
-    for (u32 channel = 0; channel < CHANNELS; ++channel, target += plane_bytes) {
-      u32 plane[PLANE_WORDS] = {};
+    for (u32 channel = 0; channel < CHANNELS; ++channel, row += plane_bytes) {
+      u32* sector = sectors[channel];
+#pragma unroll
+      for (u32 w = 0; w < 8; ++w) sector[w] = w + PLANE_WORDS < 8 ? sector[(w + PLANE_WORDS) % 8] : 0;
 #pragma unroll
       for (u32 i = 0; i < 4 * PLANE_WORDS; ++i) {  // PNG's samples are big-endian
         const u32 source = i / SAMPLE_BYTES * PIXEL_BYTES + (channel + 1) * SAMPLE_BYTES - 1 - i % SAMPLE_BYTES;
-        plane[i / 4] |= byte_of(words, source) << i % 4 * 8;
+        sector[8 - PLANE_WORDS + i / 4] |= byte_of(words, source) << i % 4 * 8;
       }
-      if constexpr (PLANE_WORDS == 2) {
-        *(uint2*)target = uint2{plane[0], plane[1]};
-      } else {
-#pragma unroll
-        for (u32 w = 0; w < PLANE_WORDS; w += 4)
-          ((uint4*)target)[w / 4] = uint4{plane[w], plane[w + 1], plane[w + 2], plane[w + 3]};
+      if ((x + 1) % PER_SECTOR == 0) {
+        uint4* target = (uint4*)(row + x / PER_SECTOR * SECTOR_BYTES);
+        target[0] = uint4{sector[0], sector[1], sector[2], sector[3]};
+        target[1] = uint4{sector[4], sector[5], sector[6], sector[7]};
       }
     }
   }
 };
 
-// Output rows are padded to whole spans. `carried` takes the last thread's row over to the first.
+// Output rows are padded to whole sectors. `carried` takes the last thread's row over to the first.
 template <u32 CHANNELS, u32 SAMPLE_BYTES>
 __device__ void unfilter(File* files, const u8* all_rows, i64 rows_stride, u32* all_carried, u8* all_out, u32 height,
                          u32 width) {
@@ -73,9 +76,10 @@ __device__ void unfilter(File* files, const u8* all_rows, i64 rows_stride, u32* 
   __shared__ u32 handed[2][WORDS][MAX_ROW_THREADS];
   if (__syncthreads_or(files[blockIdx.x].fault)) return;
   const u32 t = threadIdx.x, threads = blockDim.x, row_bytes = 1 + width * Pixels::PIXEL_BYTES;
-  const u32 spans = (width + Pixels::PIXELS - 1) / Pixels::PIXELS, period = max(spans, threads);
+  const u32 pitch = (width * SAMPLE_BYTES + SECTOR_BYTES - 1) / SECTOR_BYTES * SECTOR_BYTES;
+  const u32 spans = pitch / SAMPLE_BYTES / Pixels::PIXELS, period = max(spans, threads);
   const u32 steps = (height - 1) / threads * period + (height - 1) % threads + spans;
-  const u64 plane_bytes = (u64)height * spans * Pixels::PLANE_WORDS * 4;
+  const u64 plane_bytes = (u64)height * pitch;
   const u8* rows = all_rows + blockIdx.x * rows_stride;
   u32* carried = all_carried + (u64)blockIdx.x * spans * WORDS;
   u8* out = all_out + blockIdx.x * plane_bytes * CHANNELS;
@@ -95,7 +99,7 @@ __device__ void unfilter(File* files, const u8* all_rows, i64 rows_stride, u32* 
         handed[step & 1][w][t] = span.words[w];
         if (t == threads - 1) carried[x * WORDS + w] = span.words[w];
       }
-      span.store(out + ((u64)y * spans + x) * Pixels::PLANE_WORDS * 4, plane_bytes);
+      span.store(out + (u64)y * pitch, x, plane_bytes);
     }
     if (++x == period) x = 0, y += threads;
     __syncthreads();
