@@ -19,6 +19,10 @@ else:
 
 # FFmpeg goes by content, so a playlist named clip.mp4 would have it open other files or hosts.
 _CONTAINERS = "mov,matroska,avi,mpegts,mpeg,flv,asf,mxf,nut,ogg,ivf,yuv4mpegpipe,h264,hevc"
+# Before version 19, PyAV refuses a whole file over a tag that is not UTF-8.
+_ANY_METADATA: dict[str, Any] = (
+    {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+)
 
 
 def open_video(path: str) -> InputContainer:
@@ -28,7 +32,7 @@ def open_video(path: str) -> InputContainer:
         return av.open(
             f"file:{os.path.abspath(path)}",
             container_options={"protocol_whitelist": "file", "format_whitelist": _CONTAINERS},
-            metadata_errors="replace",
+            **_ANY_METADATA,
         )
     except OSError as error:
         raise DecodeError(f"{path} cannot be read: {error.strerror}.") from None

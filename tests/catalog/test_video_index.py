@@ -132,6 +132,11 @@ def test_a_pipe_is_refused_without_waiting(tmp_path):
         load_index(str(tmp_path / "pipe.mp4"), None)
 
 
+def test_a_tag_that_is_not_utf_8_does_no_harm(clip, tmp_path):
+    (tmp_path / "old.mp4").write_bytes(Path(clip).read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert len(load_index(str(tmp_path / "old.mp4"), None)) == 40
+
+
 def test_a_trailer_after_an_mp4_is_no_damage(clip, tmp_path):
     (tmp_path / "phone.mp4").write_bytes(Path(clip).read_bytes() + b"a camera's own notes" * 9)
     assert len(load_index(str(tmp_path / "phone.mp4"), None).packet_of) == 40

@@ -45,9 +45,8 @@ def write(path, codec="libx264", count=40, *, pix_fmt="yuv420p", size=(WIDTH, HE
         pictures = [av.VideoFrame.from_ndarray(painted(number, *size), "rgb24") for number in range(count)]
     with av.open(f"file:{path}", "w", options=muxer or {}) as container:
         stream = container.add_stream(codec, 25, options={**QUICK.get(codec, {}), **(options or {})})
-        stream.width, stream.height, stream.pix_fmt = pictures[0].width, pictures[0].height, pix_fmt
-        stream.codec_context.thread_count = 1
-        for name, value in (tags or {}).items():
+        format = {"width": pictures[0].width, "height": pictures[0].height, "pix_fmt": pix_fmt}
+        for name, value in {**format, "thread_count": 1, **(tags or {})}.items():
             setattr(stream.codec_context, name, value)
         for number, picture in enumerate(pictures):
             picture.pts, picture.time_base = number if times is None else times[number], Fraction(1, 25)

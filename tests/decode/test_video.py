@@ -155,7 +155,7 @@ def test_reading_in_order_decodes_each_packet_once(decoder, built, monkeypatch):
     ],
 )
 def test_every_pixel_format_keeps_its_codes(tmp_path, codec, suffix, pix_fmt):
-    path = write(tmp_path / f"clip.{suffix}", codec, 2, pix_fmt=pix_fmt)
+    path = write(tmp_path / f"clip.{suffix}", codec, 4, pix_fmt=pix_fmt)
     with closing(pyav.PyAv(torch.device("cpu"), 1)) as decoder:
         found = clips.planes_in(read(decoder, path, load_index(path, None))[1])
     picture = straight_read(path)[1]
