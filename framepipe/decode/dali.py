@@ -1,6 +1,7 @@
 """JPEG on the GPU through NVIDIA DALI, fed with our bytes in our order."""
 
 import ctypes
+import importlib
 import sys
 from types import ModuleType
 from typing import Any, ClassVar
@@ -10,10 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from framepipe.decode.gpu_jpeg import GpuJpeg, Lane, import_library
+from framepipe.decode.gpu_jpeg import GpuJpeg, Lane, blank_group, check_driver, pip_command
 from framepipe.decode.jpeg_file import JpegInfo
+from framepipe.device.transfer import wait
 from framepipe.errors import DeviceError
 
+_REQUIREMENT = "nvidia-dali-cuda{}0>=2"
 _OPTIONS = {
     "adjust_orientation": False,
     "jpeg_fancy_upsampling": True,  # as libjpeg-turbo does
@@ -30,7 +33,15 @@ class Dali(GpuJpeg):
     def _open_lane(self) -> Lane:
         if sys.platform != "linux":
             raise DeviceError("DALI exists for Linux only.", "Set decoder: nvimgcodec or auto.")
-        dali = import_library("nvidia.dali", "nvidia-dali-cuda{}0>=2")
+        try:
+            dali = importlib.import_module("nvidia.dali")
+        except (ImportError, OSError) as error:
+            raise DeviceError(f"DALI cannot be imported: {error}.", pip_command(_REQUIREMENT)) from None
+        if int(dali.__version__.split(".")[0]) < 2:
+            raise DeviceError(
+                f"DALI is version {dali.__version__}; framepipe needs 2.", pip_command(_REQUIREMENT)
+            )
+        check_driver("DALI", int(str(dali.__cuda_version__)[:2]), _REQUIREMENT)
         return _Lane(dali, self._device, self._threads, self.group)
 
 
@@ -39,7 +50,8 @@ class _Lane:
 
     def __init__(self, dali: ModuleType, device: torch.device, threads: int, group: int) -> None:
         self._dali, self._device, self._threads, self._group = dali, device, threads, group
-        self._pipeline: Any = self._build()
+        self._pipeline: Any = None
+        self._build()
 
     def decode(self, files: list[NDArray[np.uint8]], headers: list[JpegInfo], out: Tensor) -> list[bool]:
         if self._run(files, headers, out):
@@ -57,7 +69,7 @@ class _Lane:
             self._pipeline._shutdown()  # there is no public way but to wait for the garbage collector
             self._pipeline = None
 
-    def _build(self) -> Any:
+    def _build(self) -> None:
         dali = self._dali
         try:
             pipeline = dali.Pipeline(self._group, self._threads, self._device.index, prefetch_queue_depth=1)
@@ -68,11 +80,15 @@ class _Lane:
         except RuntimeError as error:
             _raise_if_out_of_memory(error)
             raise DeviceError("DALI could not start.", *str(error).strip().splitlines()) from None
-        return pipeline
+        self._pipeline = pipeline
+        works = self._run(*blank_group(self._group, self._device))
+        wait(self._device)
+        if not works:
+            raise DeviceError("DALI cannot decode JPEG on this GPU.", pip_command(_REQUIREMENT))
 
     def _run(self, files: list[NDArray[np.uint8]], headers: list[JpegInfo], out: Tensor) -> bool:
         if self._pipeline is None:
-            self._pipeline = self._build()
+            self._build()
         tensors, stream = self._dali.tensors, torch.cuda.current_stream(self._device)
         batch = tensors.TensorListCPU([tensors.TensorCPU(file) for file in files], contiguous=False)
         try:

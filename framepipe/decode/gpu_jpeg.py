@@ -1,15 +1,14 @@
 """What the GPU JPEG decoders share: reading files, judging headers, and laying frames out."""
 
 import ctypes
-import importlib
 import sys
 from abc import abstractmethod
 from collections.abc import Iterator
 from itertools import groupby
-from types import ModuleType
 from typing import ClassVar, Protocol
 
 import numpy as np
+import simplejpeg
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -24,7 +23,8 @@ from framepipe.decode.protocol import Appetite, Declined, Decoder, Outcome, Requ
 from framepipe.device.transfer import wait
 from framepipe.errors import DecodeError, DeviceError
 
-_SAMPLINGS = {(0x11,), (0x22,), (0x11, 0x11, 0x11), (0x21, 0x11, 0x11), (0x22, 0x11, 0x11)}
+# Grey; CMYK; and YCbCr as 4:4:4, 4:4:0, 4:2:2, 4:2:0 and 4:1:1.
+_SAMPLINGS = {(0x11,), (0x22,), (0x11,) * 4, *((luma, 0x11, 0x11) for luma in (0x11, 0x12, 0x21, 0x22, 0x41))}
 
 
 class Lane(Protocol):
@@ -113,50 +113,47 @@ class GpuJpeg(Decoder):
         return [outcomes[row] for row in range(len(contents))]
 
 
-def import_library(module: str, install: str) -> ModuleType:
-    """One of NVIDIA's libraries, if it is there and the driver is new enough for it.
+def pip_command(requirement: str) -> str:
+    """The command that installs a build for this driver. `{}` stands for CUDA's major version."""
+    return f'pip install "{requirement.format(min(max(_driver_cuda(), 12), 13))}"'
 
-    `install` is its requirement for pip, with `{}` for CUDA's major version.
-    """
-    driver = _driver_version() // 1000
-    if driver < 12:
+
+def check_driver(library: str, built_for: int, requirement: str) -> None:
+    """Raise a `DeviceError` if the driver is too old for a library built for this major version of CUDA."""
+    if built_for > (driver := _driver_cuda()):
+        instead = f", or uninstall that build and run: {pip_command(requirement)}" if driver >= 12 else "."
         raise DeviceError(
-            f"{module} needs a driver for CUDA 12 or later, and this one is for CUDA {driver}.",
-            "Update the NVIDIA driver.",
+            f"{library} is built for CUDA {built_for}, and the NVIDIA driver is for CUDA {driver}.",
+            f"Update the driver{instead}",
         )
-    command = f'pip install "{install.format(min(driver, 13))}"'
-    try:
-        library = importlib.import_module(module)
-    except (ImportError, OSError) as error:
-        raise DeviceError(f"{module} cannot be imported: {error}.", command) from None
-    built_for = int(str(library.__cuda_version__)[:2])
-    if built_for > driver:
-        raise DeviceError(
-            f"{module} is built for CUDA {built_for}, and the NVIDIA driver is for CUDA {driver}.",
-            f"Update the driver, or uninstall that build and run: {command}",
-        )
-    return library
 
 
-def _driver_version() -> int:
+def _driver_cuda() -> int:
     version = ctypes.c_int()
     driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     driver.cuDriverGetVersion(ctypes.byref(version))
-    return version.value
+    return version.value // 1000
+
+
+def blank_group(count: int, device: torch.device) -> tuple[list[NDArray[np.uint8]], list[JpegInfo], Tensor]:
+    """Arguments for the first `decode` of a library's decoder, which must be of a full group.
+
+    The first group's size fixes for good how many files go to the GPU's JPEG engines. The rest go to
+    CUDA code, which is slower and rounds differently.
+    """
+    data = simplejpeg.encode_jpeg(np.zeros((64, 64, 3), np.uint8), colorsubsampling="420")
+    out = torch.empty(count * 3 * 64 * 64, dtype=torch.uint8, device=device)
+    return [np.frombuffer(bytearray(data), np.uint8)] * count, [jpeg_file.describe(data)] * count, out
 
 
 def why_declined(header: JpegInfo) -> str | None:
     """Why a GPU would not decode this file as libjpeg-turbo does, if it would not."""
-    if header.process not in (jpeg_file.BASELINE, jpeg_file.EXTENDED, jpeg_file.PROGRESSIVE):
-        return "arithmetic-coded or lossless JPEG"
-    if len(header.sampling) == 4:
-        return "CMYK JPEG"
-    if header.is_rgb:
-        return "JPEG that stores RGB"
+    if header.oddity:
+        return f"JPEG with {header.oddity}"
     if header.sampling not in _SAMPLINGS:
-        return "JPEG with chroma other than 4:4:4, 4:2:2 or 4:2:0"
-    if not header.has_huffman_tables:
-        return "JPEG without Huffman tables"
+        return "JPEG with a rare chroma layout"
+    if header.width < 5:  # libjpeg-turbo does not interpolate fewer than three chroma samples
+        return "JPEG under 5 pixels wide"
     return None
 
 

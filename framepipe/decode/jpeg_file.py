@@ -8,8 +8,8 @@ from framepipe.decode.tiff_file import exif_orientation
 
 SIGNATURE = b"\xff\xd8\xff"
 END = b"\xff\xd9"
-BASELINE, EXTENDED, PROGRESSIVE = 0xC0, 0xC1, 0xC2
 
+_BASELINE, _EXTENDED, _PROGRESSIVE = 0xC0, 0xC1, 0xC2
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _ALONE = frozenset((0x00, 0x01, *range(0xD0, 0xD8)))  # markers with no length
 _HUFFMAN, _SCAN, _JFIF, _EXIF, _ADOBE = 0xC4, 0xDA, 0xE0, 0xE1, 0xEE
@@ -19,16 +19,10 @@ class JpegInfo(NamedTuple):
     width: int
     height: int
     bits: int
-    process: int
-    """The frame's marker, such as `BASELINE`."""
     sampling: tuple[int, ...]
     """Each component's factors, across in the high four bits and down in the low."""
-    is_rgb: bool
-    """Whether three components hold RGB as it is, where nearly every file holds YCbCr."""
-    interleaved: bool
-    """Whether the first scan holds every component."""
-    has_huffman_tables: bool
-    """Frames cut from Motion JPEG leave them out."""
+    oddity: str | None
+    """What the file has that libjpeg copes with and other decoders may not."""
     orientation: int
     scan: int
     """Where the first scan's coded data starts."""
@@ -53,14 +47,15 @@ def describe(data: bytes) -> JpegInfo:
 
 def _header(data: bytes) -> JpegInfo:
     frame, process, orientation, adobe, jfif, huffman = b"", 0, 0, None, False, False
-    position = 2
+    position, stray = 2, False
     while True:
+        stray = stray or data[position] != 0xFF
         position = data.find(0xFF, position)  # like libjpeg, step over stray bytes
         if position < 0:
             raise ValueError(CUT_SHORT)
         marker = data[position + 1]
         if marker == 0xFF or marker in _ALONE:
-            position += 1
+            position += 1 if marker == 0xFF else 2
             continue
         start, position = position + 4, position + 2 + (data[position + 2] << 8 | data[position + 3])
         if marker == _SCAN:
@@ -78,8 +73,13 @@ def _header(data: bytes) -> JpegInfo:
     bits, height, width, components = struct.unpack_from(">BHHB", frame)
     if not components or len(frame) != 6 + 3 * components:
         raise ValueError("its frame header is damaged")
-    is_rgb = components == 3 and not jfif and (frame[6::3] == b"RGB" if adobe is None else adobe == 0)
-    sampling, interleaved = tuple(frame[7::3]), data[start] == components
-    return JpegInfo(
-        width, height, bits, process, sampling, is_rgb, interleaved, huffman, orientation or 1, position
-    )
+    oddities = {
+        "arithmetic or lossless coding": process not in (_BASELINE, _EXTENDED, _PROGRESSIVE),
+        "RGB in place of YCbCr": components == 3 and not jfif and (adobe == 0 or frame[6::3] == b"RGB"),
+        "CMYK and no Adobe marker": components == 4 and adobe is None,
+        "a scan for each colour": process != _PROGRESSIVE and data[start] != components,
+        "no Huffman tables": not huffman,
+        "stray bytes in its header": stray,
+    }
+    oddity = next(filter(oddities.get, oddities), None)
+    return JpegInfo(width, height, bits, tuple(frame[7::3]), oddity, orientation or 1, position)

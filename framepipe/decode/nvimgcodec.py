@@ -6,24 +6,23 @@ has to wait for the consumer to give it back.
 
 import ctypes
 import functools
+import importlib.util
 from ctypes import byref, c_size_t, c_uint32, c_void_p
 from pathlib import Path
 from typing import Any, ClassVar
 
-import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from framepipe.decode import jpeg_file
 from framepipe.decode import nvimgcodec_api as api
-from framepipe.decode.gpu_jpeg import GpuJpeg, Lane, import_library
+from framepipe.decode.gpu_jpeg import GpuJpeg, Lane, blank_group, check_driver, pip_command
 from framepipe.decode.jpeg_file import JpegInfo
 from framepipe.device.transfer import wait
 from framepipe.errors import DeviceError
 
-_REQUIREMENT = f"nvidia-nvimgcodec-cu{{}}[nvjpeg]=={api.VERSION}.*"
+_REQUIREMENT = "nvidia-nvimgcodec-cu{}[nvjpeg]==0.9.*"
 _BACKENDS = (api.HARDWARE_BACKEND, api.HYBRID_BACKEND)
 _OPTIONS = b":fancy_upsampling=1"  # as libjpeg-turbo does
 
@@ -31,41 +30,60 @@ _OPTIONS = b":fancy_upsampling=1"  # as libjpeg-turbo does
 class NvImgCodec(GpuJpeg):
     name: ClassVar[str] = "nvimgcodec"
 
-    def __init__(self, device: torch.device, threads: int) -> None:
-        super().__init__(device, threads)
-        # The library starts even without a working nvJPEG, and then fails every file.
-        sample = cv2.imencode(".jpg", np.zeros((64, 64, 3), np.uint8))[1].ravel()
-        out = torch.empty(3 * 64 * 64, dtype=torch.uint8, device=device)
-        (works,) = self._idle[0].decode([sample], [jpeg_file.describe(sample.tobytes())], out)
-        wait(device)
-        if not works:
-            self.close()
-            raise DeviceError(
-                "nvImageCodec cannot decode JPEG on this GPU; nvJPEG may be missing.", _library().install
-            )
-
     def _open_lane(self) -> Lane:
-        return _Lane(_library(), self._device, self._threads)
+        lane = _Lane(_library(), self._device, self._threads)
+        works = all(lane.decode(*blank_group(self.group, self._device)))
+        wait(self._device)
+        if not works:
+            lane.close()
+            raise DeviceError("nvImageCodec cannot decode JPEG on this GPU.", pip_command(_REQUIREMENT))
+        return lane
 
 
 class _Library:
+    """nvImageCodec with its JPEG extension alone: the others are slow to load, and complain on stderr."""
+
     def __init__(self) -> None:
-        package = import_library("nvidia.nvimgcodec", _REQUIREMENT)
-        self.install = f'pip install "{_REQUIREMENT.format(str(package.__cuda_version__)[:2])}"'
-        folder = Path(package.__path__[0])
-        found = [*folder.glob("libnvimgcodec.so*"), *folder.rglob("nvimgcodec*.dll")]
-        if not package.__version__.startswith(f"{api.VERSION}.") or not found:
-            raise DeviceError(
-                f"nvImageCodec is version {package.__version__}; framepipe needs {api.VERSION}.", self.install
-            )
-        # On Windows it asks for nvJPEG by name alone, which works once that is loaded.
-        for nvjpeg in folder.parent.glob("*/bin/**/nvjpeg64_*.dll"):
-            ctypes.CDLL(str(nvjpeg))
-        # Calls that return at once keep the GIL.
-        self.quick, self.slow = ctypes.PyDLL(str(found[0])), ctypes.CDLL(str(found[0]))
+        try:
+            core, extension = _locate()
+            # Calls that return at once keep the GIL.
+            self.quick, self.slow = ctypes.PyDLL(core), ctypes.CDLL(core)
+            self._check_version()
+            self._jpeg = api.Extension()
+            _check(ctypes.CDLL(extension).nvimgcodecExtensionModuleEntry(byref(self._jpeg)))
+        except (ImportError, OSError) as error:
+            raise DeviceError(f"nvImageCodec cannot be loaded: {error}.", pip_command(_REQUIREMENT)) from None
         self.instance = c_void_p()
-        info = api.InstanceInfo(load_builtin_modules=1, load_extension_modules=1)
-        _check(self.slow.nvimgcodecInstanceCreate(byref(self.instance), byref(info)))
+        _check(
+            self.slow.nvimgcodecInstanceCreate(
+                byref(self.instance), byref(api.InstanceInfo(load_builtin_modules=1))
+            )
+        )
+        if self.slow.nvimgcodecExtensionCreate(self.instance, byref(c_void_p()), byref(self._jpeg)):
+            raise DeviceError("nvImageCodec cannot start nvJPEG.", pip_command(_REQUIREMENT))
+
+    def _check_version(self) -> None:
+        properties = api.Properties()
+        self.quick.nvimgcodecGetProperties(byref(properties))
+        if divmod(properties.version // 100, 10) != api.VERSION:
+            raise DeviceError("The installed nvImageCodec is not version 0.9.", pip_command(_REQUIREMENT))
+        check_driver("nvImageCodec", properties.cuda_version // 1000, _REQUIREMENT)
+
+
+def _locate() -> tuple[str, str]:
+    """The library and its JPEG extension, found without importing their package."""
+    spec = importlib.util.find_spec("nvidia.nvimgcodec")
+    if spec is None or spec.origin is None:
+        raise ImportError("it is not installed")
+    folder = Path(spec.origin).parent
+    # On Windows it asks for nvJPEG by name alone, which works once that is loaded.
+    for nvjpeg in folder.parent.glob("*/bin/**/nvjpeg64_*.dll"):
+        ctypes.CDLL(str(nvjpeg))
+    core = [*folder.glob("libnvimgcodec.so*"), *folder.glob("nvimgcodec_*.dll")]
+    extension = list(folder.glob("extensions/*nvjpeg_ext*"))
+    if not core or not extension:
+        raise ImportError(f"its libraries are not in {folder}")
+    return str(core[0]), str(extension[0])
 
 
 _library = functools.cache(_Library)
@@ -76,8 +94,7 @@ class _Lane:
 
     def __init__(self, library: _Library, device: torch.device, threads: int) -> None:
         self._library, self._device = library, device
-        # Without a load hint the hardware engine, if any, takes all that it can: a split would make a
-        # file's pixels depend on its place in the group.
+        # A share under 1 would make a file's pixels depend on its place in the group.
         whole = api.BackendParams(load_hint=1.0, load_hint_policy=api.IGNORE_LOAD_HINT)
         self._backends = (api.Backend * len(_BACKENDS))(
             *(api.Backend(kind=kind, params=whole) for kind in _BACKENDS)

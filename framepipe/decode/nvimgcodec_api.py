@@ -4,7 +4,7 @@ import ctypes
 from ctypes import c_char, c_char_p, c_float, c_int, c_size_t, c_uint8, c_uint32, c_void_p
 from typing import Any
 
-VERSION = "0.9"
+VERSION = (0, 9)
 
 SUCCESS = 1
 """Of one image."""
@@ -26,6 +26,16 @@ def _structure(tag: int, **fields: Any) -> Any:
     return Structure
 
 
+Properties = _structure(1, version=c_uint32, cuda_version=c_uint32)
+Extension = _structure(
+    27,
+    instance=c_void_p,
+    id=c_char_p,
+    version=c_uint32,
+    interface_version=c_uint32,
+    create=c_void_p,
+    destroy=c_void_p,
+)
 InstanceInfo = _structure(
     2,
     load_builtin_modules=c_int,

@@ -1,11 +1,13 @@
 """Still images on the host. The file's content decides its format, whatever its name."""
 
+import re
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any, ClassVar
 
 import cv2
 import numpy as np
+import simplejpeg
 import torch
 from numpy.typing import NDArray
 
@@ -31,6 +33,9 @@ _TENSOR_TYPES = {
     "f4": torch.float32,
     "f8": torch.float64,
 }
+_LOST_JPEG_DATA = re.compile(
+    "premature end.*|bad (Huffman|arithmetic) code|found marker.*|unsupported marker.*|bogus.*", re.I
+)
 
 
 class OpenCv(Decoder):
@@ -119,7 +124,7 @@ def _decode(data: bytes, stream: Stream) -> Picture:
         # A label map's palette is only there for viewing it.
         return read_png(data, indices=stream.kind == "mask" and stream.channel is None)
     if data.startswith(jpeg_file.SIGNATURE):
-        return _by_opencv(data, "JPEG", jpeg_file.describe(data).orientation)
+        return _read_jpeg(data)
     if data.startswith(tiff_file.SIGNATURES):
         return _read_tiff(bytearray(data), as_light=stream.kind == "image")
     if data.startswith(pnm_file.SIGNATURES):
@@ -132,6 +137,18 @@ def _decode(data: bytes, stream: Stream) -> Picture:
     if not data:
         raise ValueError("the file is empty")
     raise ValueError(f"it starts with {data[:8]!r}, so it is no PNG, JPEG, TIFF, WebP, BMP, PGM or PPM file")
+
+
+def _read_jpeg(data: bytes) -> Picture:
+    header = jpeg_file.describe(data)
+    try:
+        # Both wrap libjpeg-turbo, but where it warns of lost data OpenCV goes on and fills in grey.
+        samples = simplejpeg.decode_jpeg(data, "GRAY" if len(header.sampling) == 1 else "RGB", strict=True)
+    except ValueError as error:
+        if lost := _LOST_JPEG_DATA.search(str(error)):
+            raise ValueError(f"its image data is damaged ({lost[0]})") from None
+        return _by_opencv(data, "JPEG", header.orientation)  # padding, or a rare chroma layout
+    return Picture(samples, 8, header.orientation)
 
 
 def _read_tiff(data: bytearray, *, as_light: bool) -> Picture:

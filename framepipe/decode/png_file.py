@@ -45,7 +45,7 @@ def describe(data: bytes | memoryview) -> PngInfo:
     chunks = _chunks(memoryview(data))
     if chunks[0][0] != b"IHDR":
         raise ValueError("it does not start with an IHDR chunk")
-    info = _header(chunks[0][1])
+    info = read_header(chunks[0][1])
     stated: dict[bytes, float] = {}
     previous = b"IHDR"
     for name, body in chunks[1:-1]:
@@ -93,7 +93,7 @@ def _chunks(data: memoryview) -> list[tuple[bytes, memoryview]]:
     return chunks
 
 
-def _header(body: memoryview) -> PngInfo:
+def read_header(body: memoryview) -> PngInfo:
     if len(body) != 13:
         raise ValueError(f"its IHDR chunk has {len(body)} bytes, not 13")
     width, height, bits, colour_type, compression, filtering, interlacing = struct.unpack(">II5B", body)

@@ -16,8 +16,8 @@ from PIL import Image, ImageOps
 from framepipe import DecodeError, DeviceError, Pipeline
 from framepipe.decode import jpeg_file
 from framepipe.decode.choose import open_decoder
-from framepipe.decode.gpu_jpeg import why_declined
-from tests.decode.still_files import by_pillow, exif, noise, request, samples, write
+from framepipe.decode.gpu_jpeg import check_driver, why_declined
+from tests.decode.still_files import by_pillow, exif, noise, on_host, request, samples, write
 
 GPU_DECODERS = [
     pytest.param(name, marks=pytest.mark.gpu)
@@ -36,6 +36,10 @@ def jpeg(picture, **options):
     return by_pillow(picture, "JPEG", **{"quality": 90, **options})
 
 
+def sampled(factors):
+    return cv2.imencode(".jpg", PICTURE, [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, factors])[1].tobytes()
+
+
 PICTURE = saturated(250, 330)
 PLAIN = jpeg(PICTURE)
 TAKEN = {
@@ -48,14 +52,16 @@ TAKEN = {
     "coarse": jpeg(PICTURE, quality=10, optimize=True),
     "rotated": jpeg(PICTURE, exif=exif(6)),
     "trailing": PLAIN + b"a phone's video clip",
+    "411": sampled(0x411111),
+    "440": sampled(0x121111),
+    "cmyk": jpeg(Image.fromarray(PICTURE).convert("CMYK")),
+    "small": jpeg(noise((3, 9, 3))),
 }
 DECLINED = {
-    "CMYK": jpeg(Image.fromarray(PICTURE).convert("CMYK")),
-    "stores RGB": jpeg(PICTURE, keep_rgb=True),
-    "chroma other than": cv2.imencode(".jpg", PICTURE, [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, 0x411111])[
-        1
-    ].tobytes(),
-    "without Huffman tables": PLAIN[: PLAIN.index(b"\xff\xc4")] + PLAIN[PLAIN.index(b"\xff\xda") :],
+    "RGB in place of YCbCr": jpeg(PICTURE, keep_rgb=True),
+    "no Huffman tables": PLAIN[: PLAIN.index(b"\xff\xc4")] + PLAIN[PLAIN.index(b"\xff\xda") :],
+    "stray bytes": PLAIN[:20] + b"\0\1\2" + PLAIN[20:],
+    "pixels wide": jpeg(noise((4, 4, 3))),
 }
 
 
@@ -126,14 +132,27 @@ def test_a_damaged_file_spares_its_neighbours(tmp_path, route):
         assert_close(pixels, libjpeg(contents[number]))
 
 
+def test_real_variants(data, route):
+    unusual = ("monkey12.jpg", "testimgari.jpg")
+    paths = [str(path) for path in (data / "format_variants").glob("*/*.jpg") if path.name not in unusual]
+    check_all(7, route, img=paths)
+
+
+@pytest.mark.parametrize("name", ["420", "progressive"])
+def test_the_host_notices_data_lost_from_the_middle(tmp_path, capfd, name):
+    (path,) = folder(tmp_path, [TAKEN[name][:9000] + jpeg_file.END])
+    assert "0.jpg' cannot be decoded: its image data is damaged" in str(on_host([path])[0])
+    assert capfd.readouterr().err == ""
+
+
 def test_auto_gives_the_host_what_a_gpu_would_decode_differently(tmp_path, device):
     contents = [PLAIN, *DECLINED.values(), by_pillow(PICTURE, "PNG")]
     folder(tmp_path, contents)
-    with Pipeline(img=tmp_path, device=device, batch_size=len(contents)) as pipe:
-        (batch,) = pipe
+    with Pipeline(img=tmp_path, device=device) as pipe:
+        frames = [batch.img[0] for batch in pipe]
         counts = pipe.stats()["frames"]["img"]
     assert counts["opencv"] == len(contents) - (device.type == "cuda")
-    for pixels, content in zip(batch.img, contents, strict=True):
+    for pixels, content in zip(frames, contents, strict=True):
         assert_close(pixels, libjpeg(content))
 
 
@@ -163,15 +182,14 @@ def test_headers_are_read_right(width, height, orientation, progressive, junk):
     )
     header = jpeg_file.describe(content + junk)
     assert (header.width, header.height, header.orientation) == (width, height, orientation)
-    assert header.process == (jpeg_file.PROGRESSIVE if progressive else jpeg_file.BASELINE)
     with pytest.raises(ValueError, match="cut short"):
         jpeg_file.describe(content[: -1 - len(junk)])
 
 
 @pytest.mark.parametrize("name", GPU_DECODERS)
 def test_a_decoder_asked_for_by_name_does_not_fall_back(tmp_path, name):
-    folder(tmp_path, [DECLINED["stores RGB"]])
-    with pytest.raises(DecodeError, match=rf"{name} cannot decode .*0\.jpg.*stores RGB"):
+    folder(tmp_path, [DECLINED["RGB in place of YCbCr"]])
+    with pytest.raises(DecodeError, match=rf"{name} cannot decode .*0\.jpg.*RGB in place"):
         list(Pipeline(img=tmp_path, decoder=name))
 
 
@@ -208,6 +226,12 @@ def test_close_leaves_no_thread_or_descriptor(tmp_path, name):
         decoders[-1].close()
         held.append((process.num_threads(), process.num_handles() if psutil.WINDOWS else process.num_fds()))
     assert (np.array(held[-1]) <= held[0]).all(), held  # the first round starts the driver's own
+
+
+@pytest.mark.gpu
+def test_a_library_too_new_for_the_driver_names_the_build_to_install():
+    with pytest.raises(DeviceError, match=r'(?s)built for CUDA 99.*pip install "library-cu1[23]"'):
+        check_driver("library", 99, "library-cu{}")
 
 
 @pytest.mark.gpu
