@@ -3,8 +3,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# `make demo GPU=` leaves NVIDIA's decoders out; `make test GPU=gpu` installs them without a driver.
-GPU ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu)
+# The extra that suits the NVIDIA driver, if there is one. `make demo GPU=` leaves it out.
+GPU ?= $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | \
+	awk 'NR == 1 && $$1 + 0 { print ($$1 + 0 >= 580 ? "gpu" : "gpu-cu12") }')
 # The stamp file of each extra, so that pip runs again only when pyproject.toml changes.
 extras = $(addprefix $(VENV)/.extra-,$(1))
 

@@ -116,3 +116,11 @@ def test_each_pipeline_runs_and_checks_clean(name, scratch, capsys):
     assert main(["run", f"pipelines/{name}"]) == 0
     assert main(["check", f"pipelines/{name}"]) == 0
     assert "No faults, no warnings." in capsys.readouterr().out
+
+
+def test_the_lowest_versions_are_those_required():
+    required = re.search(
+        r"^dependencies = \[(.*?)^\]", (ROOT / "pyproject.toml").read_text("utf-8"), re.M | re.S
+    )
+    stated = re.findall(r"(?<=\| )([\w-]+) \| (\d[\d.]*) ", (ROOT / "docs/install.md").read_text("utf-8"))
+    assert dict(stated) == dict(re.findall(r'"([\w-]+)>=([\d.]+)', required[1]))

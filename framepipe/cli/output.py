@@ -51,12 +51,15 @@ def note(text: str) -> None:
 
 
 @contextmanager
-def progress(doing: str, total: int, *, done: int = 0, show: bool = True) -> Iterator[Callable[[int], None]]:
+def progress(doing: str, total: int, *, done: int = 0) -> Iterator[Callable[[int], None]]:
     """A bar on a terminal, and nothing in a log. Yields the function that counts more samples as done."""
     from rich import progress as bars
     from rich.console import Console
 
     console = Console(stderr=True)
+    if not console.is_terminal:
+        yield lambda samples: None
+        return
     with bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
@@ -67,7 +70,6 @@ def progress(doing: str, total: int, *, done: int = 0, show: bool = True) -> Ite
         transient=True,
         redirect_stdout=False,
         refresh_per_second=4,
-        disable=not (show and console.is_terminal),
     ) as bar:
         task = bar.add_task(doing, total=total, completed=done)
         yield lambda samples: bar.advance(task, samples)

@@ -44,7 +44,7 @@ class DepthSummary:
             return "no valid pixel"
         unit = "m" if self.metres else "as stored (no unit is set)"
         span = f"{self.min:.5g} to {self.max:.5g} {unit}, median {self.median:.5g}"
-        zeros = f", and {self.zeros:.1%} zeros that count as values" if self.zeros else ""
+        zeros = f", and {self.zeros:.1%} zeros that count as values" if self.zeros > 0.001 else ""
         return f"{span}; {self.holes:.1%} holes{zeros}"
 
 
