@@ -11,7 +11,9 @@ import numpy as np
 from torch import Tensor
 
 from framepipe.batch import Batch
+from framepipe.catalog.source import Media
 from framepipe.device.host import usable_cores
+from framepipe.device.resolve import resolve_device
 from framepipe.device.transfer import wait
 from framepipe.errors import DecodeError, OutputError
 from framepipe.pipeline.pipeline import Pipeline
@@ -68,7 +70,9 @@ class Job:
 
     def load(self) -> Chain:
         """Import and make the processors."""
-        self._chain = self._chain or Chain(self.pipeline.config, self.pipeline.device)
+        if self._chain is None:
+            _spare_cores_for_encoding(self.pipeline)
+            self._chain = Chain(self.pipeline.config, self.pipeline.device)
         return self._chain
 
     def start(self, *, resume: bool, overwrite: bool) -> None:
@@ -109,6 +113,7 @@ class Job:
 
     def work(self, chunks: list[range], advance: Advance) -> Report:
         """Process and write what is left of these chunks. If that fails, finished work stays."""
+        self.load()
         config = self.pipeline.config
         if not self._targets:
             return self.consume(
@@ -178,6 +183,17 @@ class Job:
                 # Raised now, since mending the file later would change the result in mid-run.
                 if self.pipeline.config.on_error == "raise":
                     raise
+
+
+def _spare_cores_for_encoding(pipeline: Pipeline) -> None:
+    """For a slow consumer a pipeline decodes PNG on the host, but this one is slow for lack of cores."""
+    config = pipeline.config
+    only_png = all((source.media == Media.PNG).all() for source in pipeline.catalog.sources.values())
+    automatic = config.threads == "auto" and all(
+        (each.decoder or config.decoder) == "auto" for each in config.streams.values()
+    )
+    if config.output and only_png and automatic and resolve_device(config.device).type == "cuda":
+        pipeline.config = config.model_copy(update={"threads": 2})
 
 
 def _shapes(batch: Batch) -> dict[str, str]:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from framepipe.config.schema import Config, Shard
+from framepipe.device.resolve import resolve_device
 from framepipe.errors import ConfigError
 from framepipe.pipeline.pipeline import Pipeline
 from framepipe.run.job import Advance, Job, Report
@@ -95,8 +96,8 @@ def _on_ranks(job: Job, rank: Rank, progress: Progress, **how: bool) -> Report:
         return asdict(report)
 
     try:
-        if job.pipeline.device.type == "cuda":
-            torch.cuda.set_device(job.pipeline.device)  # so that a processor's .cuda() means this rank's GPU
+        if (device := resolve_device(job.pipeline.config.device)).type == "cuda":
+            torch.cuda.set_device(device)  # so that a processor's .cuda() means this rank's GPU
         job.load()
         pending = ranks.first_does("start", start)
         mine = [(chunk, left) for chunk, left in zip(chunks, pending, strict=True) if left]
