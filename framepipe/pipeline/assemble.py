@@ -38,9 +38,8 @@ class Samples:
         length = self.rows.shape[1]
         uses = [sample * length + step for sample in chosen for step in range(length)]
         frames = {name: [frames[use] for use in uses] for name, frames in self.frames.items()}
-        arrays = (self.index, self.positions, self.repeated, self.rows, self.padded)
-        index, positions, repeated, rows, padded = (array[chosen] for array in arrays)
-        return Samples(index, positions, repeated, rows, padded, frames)
+        index, positions, repeated = self.index[chosen], self.positions[chosen], self.repeated[chosen]
+        return Samples(index, positions, repeated, self.rows[chosen], self.padded[chosen], frames)
 
 
 class Assembler:
