@@ -13,7 +13,7 @@ from framepipe.catalog.video_index import HIDDEN
 NO_TIME = -(1 << 63)
 ROW = np.dtype(
     [(name, "i8") for name in ("position", "pts", "dts", "size")]
-    + [(name, "?") for name in ("key", "shown", "damaged")]
+    + [(name, "?") for name in ("key", "shown", "damaged", "ends_in_zeros")]
 )
 """What the container says of a packet."""
 _TRIAL_PACKETS = 40

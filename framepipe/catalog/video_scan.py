@@ -35,6 +35,8 @@ def scan(path: str, track: int | str | None) -> VideoIndex:
         if reader.container == "mpegts":  # it flags a packet just before a join, though nothing is lost there
             rows["damaged"][:-1] &= ~rows["key"][1:]
             rows["damaged"][:-2] &= ~rows["key"][2:]
+        # Zeros at a packet's end are padding, unless the hole goes on into the next.
+        rows["damaged"][:-1] |= rows["ends_in_zeros"][:-1] & rows["damaged"][1:]
         broken_at, missing = first_break(path, reader.container), 0
         if broken_at is not None or reader.failed:
             rows = _before_break(rows, broken_at, reader.container)
@@ -117,6 +119,7 @@ class _Reader:
                     packet.is_keyframe and video_nal.stands_alone(self.codec, data, prefix),
                     not packet.is_discard and (self.codec != "vp8" or bool(data[0] & 0x10)),
                     packet.is_corrupt or (prefix > 0 and video_nal.is_broken(self.codec, data, prefix)),
+                    prefix > 0 and data[-2:] == b"\0\0",
                 )
         except av.FFmpegError:
             self.failed = True

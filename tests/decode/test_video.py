@@ -202,6 +202,15 @@ def test_damage_spoils_the_frames_decoded_from_it(decoder, built, tmp_path, monk
     assert sound_frames(decoder, path, built(kind)) == [0, *range(12, 40)]
 
 
+def test_a_hole_across_packets_spoils_the_first_of_them_too(decoder, built, tmp_path):
+    source, path = built("hevc.mp4"), tmp_path / "holed.mp4"
+    data, (_, first, second, *_) = bytearray(Path(source).read_bytes()), load_index(source, None).packets
+    hole = slice(first["position"] + first["size"] // 2, second["position"] + second["size"])
+    data[hole] = bytes(len(data[hole]))
+    path.write_bytes(data)
+    assert sound_frames(decoder, str(path), source) == [0, *range(12, 40)]
+
+
 def test_a_failed_checksum_spoils_a_lossless_frame(tmp_path):
     source = write(tmp_path / "whole.mkv", "ffv1", 4, pix_fmt="gray16le", options={"level": "3", "g": "1"})
     path = clips.spoilt(source, tmp_path / "damaged.mkv", 2, random.Random(0).randbytes)
