@@ -81,11 +81,11 @@ def _poses(
     if config.camera.poses:
         for n, sequence in enumerate(sequences):
             with findings.noting():
-                found[n] = poses_of(sequence, config.camera.poses, config.pair, findings)
+                found[n] = poses_of(sequence, taken, config.camera.poses, config.pair, findings)
     if all(each is None for each in found):
         return None, None
-    runs = zip(found, (len(sequence.rows["img"]) for sequence in sequences), strict=True)
-    poses = np.concatenate([(unknown(size) if each is None else each)[taken] for each, size in runs])
+    runs = zip(found, (len(sequence.rows["img"][taken]) for sequence in sequences), strict=True)
+    poses = np.concatenate([unknown(size) if each is None else each for each, size in runs])
     valid = np.asarray(np.isfinite(poses).all(axis=(1, 2)))
     poses[~valid] = np.eye(4)
     return poses.astype(np.float32), valid

@@ -35,18 +35,17 @@ def intrinsics_of(sequences: list[Sequence], keys: Intrinsics) -> NDArray[np.flo
         if not found:
             raise not_found("camera.intrinsics", path, "To go without, set camera.intrinsics: null")
         matrices[path] = read_intrinsics(found[0])
-        if other := next(
-            (file for file in found[1:] if (read_intrinsics(file) != matrices[path]).any()), None
-        ):
+        others = [file for file in found[1:] if (read_intrinsics(file) != matrices[path]).any()]
+        if others:
             raise ConfigError(
-                f"camera.intrinsics: '{found[0]}' and '{other}' differ",
+                f"camera.intrinsics: '{found[0]}' and '{others[0]}' differ",
                 "A sequence has one camera matrix. Name one file.",
             )
     return np.array([matrices[path] for path in paths], np.float32)
 
 
-def poses_of(sequence: Sequence, keys: Poses, pair: Pair, findings: Findings) -> Floats | None:
-    """Each sample's pose, NaN where it is unknown; or None if the file is optional and absent."""
+def poses_of(sequence: Sequence, taken: slice, keys: Poses, pair: Pair, findings: Findings) -> Floats | None:
+    """The pose of each sample taken, NaN where it is unknown; or None if the file is optional and absent."""
     path = absolute(keys.path, sequence.root)
     files = _files(path)
     if not files:
@@ -61,9 +60,9 @@ def poses_of(sequence: Sequence, keys: Poses, pair: Pair, findings: Findings) ->
     img, frames = sequence.listings["img"], sequence.rows["img"]
     first = read_poses(files[0])
     if len(files) > 1 or (files != [path] and len(first.poses) == 1 and first.times is None):
-        poses = _from_files(img, frames, path, files, keys, pair)
+        poses = _from_files(img, frames[taken], path, files, keys, pair)
     else:
-        poses = _from_lines(img, frames, first, keys, pair)
+        poses = _from_lines(img, frames, first, keys, pair)[taken]
     known = rigid.are_rigid(poses)
     # A lost pose is written as infinities or zeros. Anything else that is never rigid is another layout.
     written = all(abs(value) < 1e30 for value in first.table.rows[0]) and first.poses[0, :3].any()
@@ -74,7 +73,7 @@ def poses_of(sequence: Sequence, keys: Poses, pair: Pair, findings: Findings) ->
             "Write a matrix row by row, and a quaternion of length 1.",
         )
     if not known.all():
-        names = some([img.name(frame) for frame in frames[~known][:5].tolist()], int((~known).sum()))
+        names = some([img.name(frame) for frame in frames[taken][~known][:5].tolist()], int((~known).sum()))
         findings.warn(f"'{path}' has no good pose for {names}. They are flagged in pose_valid.")
     poses[~known] = np.nan
     if keys.direction == "world_to_camera":
@@ -96,7 +95,8 @@ def _from_files(
 ) -> Floats:
     listing = Listing("poses", path, files, distinctive(files), np.zeros(len(files), np.uint8))
     by = "number" if keys.by == "auto" and img.clip_length is not None else keys.by
-    found = match(img, listing, pair.model_copy(update={"by": by, "offset": keys.offset, "offset_s": 0}))
+    rule = pair.model_copy(update={"by": by, "offset": keys.offset, "offset_s": keys.offset_s})
+    found = match(img, listing, rule)
     wanted = found.partner[frames]
     if found.rule == "order" and len(files) != len(img):
         raise PairingError(
@@ -126,8 +126,12 @@ def _from_files(
 
 def _from_lines(img: Listing, frames: NDArray[np.int64], file: PoseFile, keys: Poses, pair: Pair) -> Floats:
     by, path = keys.by, file.table.path
+    # SLAM systems write the frame's number where a trajectory has its time.
+    counted = file.times if file.times is not None and (file.times % 1 == 0).all() else None
     if by == "auto" and (file.numbers is not None or keys.offset):
         by = "number"
+    elif by == "auto" and counted is not None and len(counted) == img.clip_length:
+        by = "order"
     elif by == "auto":
         by = "time" if file.times is not None and own_times(img, pair) is not None else "order"
     if by == "time":
@@ -141,9 +145,7 @@ def _from_lines(img: Listing, frames: NDArray[np.int64], file: PoseFile, keys: P
                 "To give image n the pose on line n, counting from 0, set camera.poses.by: number",
             )
         return file.poses
-    stated = file.numbers
-    if stated is None and file.times is not None and (file.times % 1 == 0).all():
-        stated = file.times  # SLAM systems write the frame's number where a trajectory has its time.
+    stated = counted if file.numbers is None else file.numbers
     numbers = list(range(len(file.poses))) if stated is None else stated.tolist()
     line_of = {number - keys.offset: line for line, number in enumerate(numbers)}
     if len(line_of) < len(numbers):

@@ -42,11 +42,15 @@ class Catalog:
     def fingerprint(self) -> dict[str, Any]:
         """A small, JSON-safe summary that is the same wherever the data lies, and changes when it does.
 
-        It covers every file's name, the pairing and the timestamps. Of the contents it covers only the
-        size of each stream's first file, so that a damaged frame can be mended before resuming.
+        It covers every file's name, the pairing, the timestamps and the cameras. Of the frames it covers
+        only the size of each stream's first file, so that a damaged frame can be mended before resuming.
         """
         digest = hashlib.sha256(self.sequence_first.astype("<i8").tobytes())
         digest.update(np.nan_to_num(self.timestamps).astype("<f8").tobytes())
+        for cameras in (self.intrinsics, self.poses):
+            if cameras is not None:
+                # Rounded, because another machine's sines may differ in their last bits.
+                digest.update((cameras.astype(np.float64).round(4) + 0).astype("<f8").tobytes())
         for name, source in sorted(self.sources.items()):
             frames = self.frames[name]
             files, numbers = source.locate(frames[frames != ABSENT])

@@ -86,7 +86,7 @@ def _read(key: str, path: str, finders: Iterable[_Finder]) -> _Lines:
     for number, line in content_lines(text):
         row = split(line)
         files = [n for n, field in enumerate(row) if is_frame(field)]
-        if not lines.rows and not files and not any(map(_LIKE_A_PATH.fullmatch, row)):
+        if not lines.rows and not files and not any(_LIKE_A_PATH.fullmatch(field[:200]) for field in row):
             lines.header[:] = [field.lower() for field in row]
             continue
         if not files or (lines.rows and files != lines.columns):
@@ -107,8 +107,11 @@ def _splitter(sample: list[str], finders: Iterable[_Finder]) -> Callable[[str], 
         files = [field for line in sample for field in split(line) if is_frame(field)]
         return sum(any(find(file) for find in finders) for file in files), len(files)
 
-    present = [partial(_split_at, each) for each in "\t;,|" if any(each in line for line in sample)]
-    return max([*present, _split_at_spaces, _split_after_files], key=score)
+    splitters: list[Callable[[str], list[str]]] = [
+        partial(_split_at, each) for each in "\t;,|" if any(each in line for line in sample)
+    ]
+    splitters += [_split_at_spaces, _split_after_files]
+    return max(splitters, key=score)
 
 
 def _split_at(separator: str, line: str) -> list[str]:
@@ -255,9 +258,17 @@ def _times(lines: _Lines, column: int) -> NDArray[np.float64] | None:
     if column == 0:
         return None
     fields = [row[column - 1] for row in lines.rows]
-    if not all(map(_TIME.fullmatch, fields)):
-        return None
     titled = bool(lines.header) and "time" in lines.header[column - 1]
-    if not titled and all(len(field) < 10 and field.isdecimal() for field in fields):
+    # Whole numbers are times only if they are as long as Unix time.
+    timelike = sum(
+        bool(_TIME.fullmatch(field)) and (titled or len(field) > 9 or not field.isdecimal())
+        for field in fields
+    )
+    if 2 * timelike < len(fields):
         return None
+    for number, field in zip(lines.numbers, fields, strict=True):
+        if not _TIME.fullmatch(field):
+            raise ConfigError(
+                f"{lines.path}, line {number}: {field[:40]!r} is not a time", "Write it as 12.345"
+            )
     return np.array([float(field.replace(",", ".")) for field in fields])

@@ -70,7 +70,7 @@ def _settle_orphans(
     lines = [
         *_orphans(img, lacking, "images", f"{name} frame"),
         *_orphans(other, unused, f"{name} frames", "image"),
-        f"Matched by {found.rule} against '{other.where}' ({len(other):,} frames, for {len(img):,} images).",
+        f"Matched by {found.rule} against '{other.where}' ({len(other):,} frames).",
     ]
     if found.rule == "order" and not pair.offsets(name)[0]:
         counts = f"'{img.where}' has {len(img):,} frames, but '{other.where}' has {len(other):,}"
@@ -101,15 +101,15 @@ def _other_rule(img: Listing, other: Listing, found: Match, config: Config) -> s
         if img.video and other.video and len(img) != len(other) and config.pair.unmatched != "drop":
             return "Set pair.by: time if their rates differ, or pair.unmatched: drop to end with the shorter."
         return None
-    offset = constant_offset(img, other)
+    one_short = config.streams[other.stream].kind == "flow" and len(other) == len(img) - 1
+    offset = constant_offset(img.take(range(len(other))) if one_short and not img.holds_clips else img, other)
     if offset is None:
         return None
     if offset == 0 and not config.pair.offsets(other.stream)[0]:
         return "Their numbers all match, so set pair.by: number"
     key = "pair.offset" if len(config.streams) == 2 else f"pair.offset.{other.stream}"
-    return f"The counts agree. If {img.name(0)} belongs with {other.name(0)}, set {key}: {offset}" + (
-        " and pair.by: number" if config.pair.by == "name" else ""
-    )
+    rule = " and pair.by: number" if config.pair.by == "name" else ""
+    return f"The counts agree. If {img.name(0)} belongs with {other.name(0)}, set {key}: {offset}{rule}"
 
 
 def _time_remedy(img: Listing, other: Listing, pair: Pair) -> str | None:

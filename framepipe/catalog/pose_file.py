@@ -44,6 +44,8 @@ def read_poses(path: str) -> PoseFile:
     from_right = dict(zip(table.header[::-1], values.T[::-1], strict=False))
     if named := [each for columns in (from_left, from_right) if (each := _by_header(table, columns, values))]:
         return max(named, key=lambda each: np.isfinite(each.poses).sum())
+    if {"qx", "qy", "qz"} <= set(table.header) and "qw" not in table.header[: usual + 1]:
+        raise table.fault(0, "there is no number for qw", _FORMS)
     if usual not in (7, 8, 12, 13, 16, 17):
         raise table.fault(0, f"found {usual} numbers, which is no known form of pose", _FORMS)
     times = _finite(table, values[:, 0]) if usual in (8, 13, 17) else None

@@ -9,7 +9,8 @@ from framepipe.errors import ConfigError
 
 MAX_BYTES = 1_000_000_000
 
-_COMMENT = re.compile(r"^[\s\"]*(#|%\s|%$|//\s|sep=.\"?$).*|\s(#\s|#$).*")
+# A spreadsheet's #N/A or #REF! is a bad cell, and must not hide its row as a comment.
+_COMMENT = re.compile(r"^[\s\"]*(#(?!N/A|[A-Z/0]+[!?][,;\t])|%\s|%$|//\s|sep=.\"?$).*|\s(#\s|#$).*")
 _TRAILING_NOTE = re.compile(r"\s(#|%|//).*")
 _AROUND_NUMBERS = str.maketrans({**dict.fromkeys("[](){}\"'=:", " "), "\u2212": "-", "\u2013": "-"})
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")

@@ -42,7 +42,7 @@ def config_error(error: ValidationError, keys: Keys, layers: Sequence[Layer]) ->
     outer = {key[:n] for key in found for n in range(len(key))}
     misspelt = {key[:-1] for key, details in found.items() if details[0]["type"] == "extra_forbidden"}
     faults = [
-        _describe(key, details, where(key, layers))
+        _describe(key, details, where(key, layers) or _file(details, layers))
         for key, details in found.items()
         if key not in outer and not (details[0]["type"] == "missing" and key[:-1] in misspelt)
     ]
@@ -58,6 +58,14 @@ def where(key: Key, layers: Sequence[Layer]) -> str:
                 lines = (layer.lines[key[:n]] for n in range(length, 0, -1) if key[:n] in layer.lines)
                 return f"{layer.origin}, line {next(lines, 1)}: " if layer.origin else ""
     return ""
+
+
+def _file(details: Sequence[Mapping[str, Any]], layers: Sequence[Layer]) -> str:
+    """A key that is missing has no line, but the file that lacks it can be named."""
+    origin = next((layer.origin for layer in reversed(layers) if layer.origin), "")
+    return (
+        f"{origin}: " if origin and details[0]["loc"] == ("img",) and details[0]["type"] == "missing" else ""
+    )
 
 
 def _holds(value: Any, key: Key) -> bool:
@@ -85,7 +93,7 @@ def _describe(key: Key, details: Sequence[Mapping[str, Any]], place: str) -> tup
     if kind == "extra_forbidden":
         return f"{place}unknown key {name!r}", advice_for(key)
     if kind == "missing" and key == ("img",):
-        return "img is not set", "Set it to the colour frames' folder, glob or video, or choose a preset."
+        return f"{place}img is not set", "Give the colour frames' folder, glob or video, or choose a preset."
     if kind == "missing":
         return f"{place}{name} is missing", "Give it a value."
     own = next((str(each["ctx"]["error"]) for each in details if each["type"] == "value_error"), None)

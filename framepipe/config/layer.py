@@ -27,12 +27,12 @@ def long_form(keys: Mapping[str, Any], folder: str) -> Keys:
     """`keys` with every shorthand spelt out, and the paths that belong to `folder` made absolute."""
     long = {name: _plain(value) for name, value in keys.items()}
     for name in long.keys() & {"img", "depth"}:
-        long[name] = _with_path(long[name])
+        long[name] = _stream(long[name])
     for name, key, kind in (("pair", "by", str), ("window", "length", Integral)):
         if isinstance(long.get(name), kind):
             long[name] = {key: long[name]}
     if isinstance(extra := long.get("extra"), dict):
-        long["extra"] = {name: _with_path(stream) for name, stream in extra.items()}
+        long["extra"] = {name: _stream(stream) for name, stream in extra.items()}
     if isinstance(pair := long.get("pair"), dict) and "list" in pair:
         pair["list"] = _paths(pair["list"])
     if isinstance(camera := long.get("camera"), dict):
@@ -67,20 +67,22 @@ def absolute(path: Any, folder: str) -> Any:
 def merge(base: Keys, over: Keys) -> Keys:
     """Mappings merge; anything else replaces. A null stays in the result, to be removed once checked."""
     merged = dict(base)
-    if "path" in over:
-        # A file that is asked for by name must exist, and replaces numbers given in its place.
-        merged = {name: value for name, value in base.items() if name not in _DISPLACED_BY_PATH}
-    elif over.get("name", base.get("name")) != base.get("name"):
-        merged = {}  # Another encoding takes other keys.
-    elif over.keys() & {"fx", "fy", "cx", "cy"}:
-        merged.pop("path", None)
     for name, value in over.items():
-        both = isinstance(value, dict) and isinstance(merged.get(name), dict)
-        merged[name] = merge(merged[name], value) if both else value
+        both = isinstance(value, dict) and isinstance(base.get(name), dict)
+        merged[name] = merge(_still_meant(name, base[name], value), value) if both else value
     return merged
 
 
-_DISPLACED_BY_PATH = frozenset({"optional", "fx", "fy", "cx", "cy"})
+def _still_meant(name: str, base: Keys, over: Keys) -> Keys:
+    """`base` without the keys that make no sense beside `over`."""
+    if name == "encoding" and over.get("name", base.get("name")) != base.get("name"):
+        return {}
+    numbers = {"fx", "fy", "cx", "cy"}
+    if name in ("intrinsics", "poses") and over.keys() & {"path", *numbers}:
+        # A file and numbers replace one another, and a file that is asked for by name must exist.
+        gone = {"optional", *numbers} if "path" in over else {"path"}
+        return {key: value for key, value in base.items() if key not in gone}
+    return base
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
@@ -101,6 +103,13 @@ def _paths(value: Any) -> Any:
         return value
     paths = tuple(os.fsdecode(each) if isinstance(each, bytes | os.PathLike) else each for each in value)
     return tuple(sorted(paths, key=str)) if isinstance(value, set | frozenset) else paths
+
+
+def _stream(value: Any) -> Any:
+    stream = _with_path(value)
+    if stream is not None and isinstance(stream.get("encoding"), str):
+        return {**stream, "encoding": {"name": stream["encoding"]}}
+    return stream
 
 
 def _with_path(value: Any) -> Any:

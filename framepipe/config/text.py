@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 
 from framepipe.errors import ConfigError
 
@@ -12,6 +13,8 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
+_SPACING = re.compile(r"(^|[:,-])[ \xa0]+", re.MULTILINE)
 
 
 def read_text(path: str, limit: int) -> str:
@@ -29,10 +32,15 @@ def read_text(path: str, limit: int) -> str:
         raise ConfigError(
             f"'{path}' holds {size:,} bytes, and such a file may hold {limit:,}", "Is it the right file?"
         )
-    text = _decode(data)
+    text = _decode(data).replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
     if "\0" in text:
-        raise ConfigError(f"'{path}' is not a text file", "Check the path, or save the file as UTF-8.")
-    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ConfigError(
+            f"{path}, line {line}: this is not text", "Check the path, or save the file as UTF-8."
+        )
+    # What a copy from a web page brings along.
+    text = _FENCE.sub("", text) if "```" in text else text
+    return _SPACING.sub(lambda found: found[0].replace("\xa0", " "), text) if "\xa0" in text else text
 
 
 def _decode(data: bytes) -> str:

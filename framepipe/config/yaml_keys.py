@@ -18,7 +18,7 @@ MAX_DEPTH = 32
 MAX_ALIASED_VALUES = 10_000
 
 _TEXT_KEYS = re.compile(
-    r"(preset|root|(img|depth|extra/[^/]+|output/[^/]+|camera/poses)(/path)?|camera/intrinsics/path"
+    r"(preset|root|(img|depth|extra/[^/]+|output/[^/]+|camera/poses)(/path|/key)?|camera/intrinsics/path"
     r"|pair/(list|columns))(/\d+)?|camera/intrinsics"
 )
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}(_[0-9]{3}){0,9}")

@@ -98,6 +98,7 @@ def test_each_sequence_has_its_own_camera(tmp_path):
     catalog = catalog_of(tmp_path / "*", img="rgb", camera=camera, start=1)
     assert catalog.intrinsics[:, 0, 0].tolist() == [100, 200]
     assert_poses(catalog, [None, 1])
+    assert catalog.fingerprint() != catalog_of(tmp_path / "*", img="rgb", start=1).fingerprint()
     with pytest.raises(ConfigError, match=r"camera\.poses: .* does not exist"):
         catalog_of(tmp_path / "*", img="rgb", camera={"poses": "poses.txt"})
 
@@ -151,6 +152,13 @@ def test_a_trajectory_on_another_clock(tmp_path):
         posed(tmp_path, text, img="clip.mkv")
     assert_poses(posed(tmp_path, text, img="clip.mkv", offset_s=500), [0, 0.5, 1])
     assert_poses(posed(tmp_path, text, img="clip.mkv", by="order"), [0, 1, 2])
+
+
+def test_frame_numbers_in_a_trajectory_are_not_a_videos_seconds(tmp_path):
+    write_video(tmp_path / "clip.mkv", 3)
+    assert_poses(posed(tmp_path, lines([n, *quaternion(n)] for n in range(3)), img="clip.mkv"), [0, 1, 2])
+    keyframes = lines([n, *quaternion(n)] for n in (0, 2))
+    assert_poses(posed(tmp_path, keyframes, img="clip.mkv", by="number"), [0, None, 2])
 
 
 def test_poses_a_line_need_as_many_lines_as_samples(tmp_path):
@@ -208,9 +216,14 @@ def test_other_conventions_become_camera_to_world_in_opencv_axes(tmp_path):
         (lines(pose(n).T.ravel() for n in range(3)), "line 1: this is no rotation"),
         (lines([[1, 2, 3, 4, 5, 6, 7]] * 3), "line 1: this is no rotation"),
         (lines([[1, 2, 3, 4, 5, 6]] * 3), "line 1: found 6 numbers"),
+        (lines([quaternion(0)], ",") + "#REF!,0,0,0,0,0,1\n", "line 2: '#REF!' is not a number"),
+        (
+            "timestamp, frame, x, y, z, qx, qy, qz\n1, 0, 0, 0, 0, 0, 0, 1\n",
+            "line 2: there is no number for qw",
+        ),
         (lines([*pose(0), *pose(1)[:2]]), "line 6: the file ends in the middle"),
     ],
-    ids=["short", "slip", "transposed", "quaternion", "euler", "cut"],
+    ids=["short", "slip", "transposed", "quaternion", "euler", "cell", "column", "cut"],
 )
 def test_wrong_poses_name_their_line(tmp_path, text, message):
     with pytest.raises(ConfigError, match=message):

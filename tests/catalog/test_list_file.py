@@ -126,6 +126,7 @@ def test_a_missing_file_names_its_line(root):
         ("rgb/2.png depth/7.png\nrgb/1.png depth/8.pn", 2),
         ("rgb/2 depth/7\nrgb/1.png depth/8.png\n", 1),
         ("# nothing\n", 1),
+        ("#N/A,rgb/2.png,depth/7.png\n2.5,rgb/1.png,depth/8.png\n", 1),
     ],
 )
 def test_a_broken_line_is_named(root, text, line):

@@ -41,7 +41,7 @@ def test_orphans_are_named_on_each_side(tmp_path, caplog):
     assert str(refusal.value).replace(str(tmp_path), "").replace("\\", "/").split("\n") == [
         "2 of 4 images in '/rgb' have no depth frame: 2.png, 4.png",
         "  1 of 3 depth frames in '/depth' has no image: 9.png",
-        "  Matched by name against '/depth' (3 frames, for 4 images).",
+        "  Matched by name against '/depth' (3 frames).",
         "  To go on without them, set pair.unmatched: drop",
     ]
     assert stems(paired(tmp_path, pair={"unmatched": "drop"})) == [("1", "1"), ("3", "3")]
@@ -208,3 +208,12 @@ def test_flow_may_not_lack_another_frame(tmp_path):
     touch(tmp_path, "flow/{}.flo", [0, 2])
     with pytest.raises(PairingError, match=r"1 of 4 images .* no flow frame: 1\.png"):
         paired(tmp_path, extra={"flow": "flow"})
+
+
+def test_flow_one_short_at_an_offset_suggests_it(tmp_path):
+    make(tmp_path, [1, 2, 3], [1, 2, 3])
+    touch(tmp_path, "flow/{}.flo", [0, 1])
+    with pytest.raises(PairingError, match=r"set pair\.offset\.flow: -1"):
+        paired(tmp_path, extra={"flow": "flow"})
+    catalog = paired(tmp_path, extra={"flow": "flow"}, pair={"offset": {"flow": -1}})
+    assert files(catalog, "flow") == ["0.flo", "1.flo", None]

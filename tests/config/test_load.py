@@ -10,8 +10,10 @@ import torch
 
 from framepipe import ConfigError
 from framepipe.batch import FIELDS
+from framepipe.config.camera import Poses
 from framepipe.config.encoding import PackedFloat16
 from framepipe.config.load import load_config, parse_settings
+from framepipe.config.pair import Pair
 from framepipe.config.schema import RESERVED_NAMES, Config
 from framepipe.config.stream import Stream
 
@@ -39,6 +41,11 @@ def test_what_replaces_a_presets_value_takes_none_of_it():
     assert keywords(preset="tum", camera={"intrinsics": {"fx": 517.3}}).camera.intrinsics.fy == 525
     assert keywords(preset="scannet", camera={"intrinsics": [1, 2, 3, 4]}).camera.intrinsics.path is None
     assert keywords(preset="tartanair", depth={"encoding": PackedFloat16()}).depth.encoding == PackedFloat16()
+
+
+def test_an_encodings_keys_merge():
+    encoding = keywords(preset="iw3", depth={"encoding": {"max": 9}}).depth.encoding
+    assert (encoding.name, encoding.max) == ("frame_range", 9)
 
 
 def test_paths_belong_to_whoever_names_them(tmp_path, monkeypatch):
@@ -204,3 +211,11 @@ def test_every_key_is_described():
 def test_torch_is_not_imported():
     code = "import sys, framepipe.config.load, framepipe.catalog.build; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("page", "model"), [("configuration", Config), ("pairing", Pair), ("cameras", Poses)]
+)
+def test_the_manual_has_every_key(page, model):
+    text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text(encoding="utf-8")
+    assert [key for key in model.model_fields if f"`{key}`" not in text] == []

@@ -22,6 +22,11 @@ def test_however_it_was_saved(tmp_path, encoding, newline):
     assert load(tmp_path, CLEAN.replace("\n", newline), encoding) == load(tmp_path, CLEAN)
 
 
+def test_as_copied_from_a_web_page(tmp_path):
+    copied = "```yaml\n" + CLEAN.replace(" ", "\xa0") + "```\n"
+    assert load(tmp_path, copied) == load(tmp_path, CLEAN)
+
+
 @pytest.mark.parametrize(
     "path", ["2011_09_26", "0010", "1.50", "2024-01-31", "12:30", "no", "1e3", "D:\\new\\take"]
 )
@@ -106,7 +111,7 @@ def test_a_file_that_is_not_there_or_not_text(tmp_path):
     for name, message in (
         ("no.yaml", "does not exist"),
         ("", "it is a folder"),
-        ("a.png", "not a text file"),
+        ("a.png", "line 3: this is not text"),
     ):
         with pytest.raises(ConfigError, match=message):
             load_config(tmp_path / name, {})
