@@ -21,8 +21,8 @@ def doctor(as_json: Json = False) -> None:
     lines += [f"{f'cuda:{index}':11} {gpu}" for index, gpu in enumerate(gpus)] or [f"{'gpu':11} {why_no_gpu}"]
     lines.append("")
     for name, trial in trials.items():
-        where = "GPU" if trial.on_gpu else "CPU"
-        lines.append(f"{name:11} {'works' if trial.works else 'NO':5}  {trial.reads} on the {where}")
+        reads = trial.reads and f"{trial.reads} on the {'GPU' if trial.on_gpu else 'CPU'}"
+        lines.append(f"{name:11} {'works' if trial.works else 'NO':5}  {reads}")
         lines += [f"{'':19}{line}" for line in (trial.why_not, trial.install) if line]
     decoders = {name: asdict(trial) for name, trial in trials.items()}
     result = {"versions": versions, "gpus": gpus, "why_no_gpu": why_no_gpu, "decoders": decoders}

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
-from itertools import product
+from itertools import product, zip_longest
 
 from framepipe.catalog.names import natural_order
 from framepipe.catalog.patterns import expand, not_found, scan, some
@@ -71,11 +71,11 @@ def _likelihood(pair: tuple[Series, Series | None]) -> tuple[float, ...]:
     """Side by side, called by their roles and equally long; then long, PNG first, and named alike."""
     img, depth = pair
     other = depth or img
-    apart = os.path.relpath(img.folder, other.folder).count("..") + os.path.relpath(
-        other.folder, img.folder
-    ).count("..")
+    ours, theirs = img.folder.split(os.sep), other.folder.split(os.sep)
+    # 1 for rgb/a and depth/a, as for a/rgb and a/depth; 2 for a/rgb and b/depth.
+    apart = sum(a != b for a, b in zip_longest(ours, theirs))
     alike = SequenceMatcher(None, img.pattern, other.pattern).ratio()
-    agreement = (apart <= 2, img.named + other.named, img.frames == other.frames)
+    agreement = (apart <= 1, img.named + other.named, img.frames == other.frames)
     return (*agreement, min(img.frames, other.frames), -img.media - other.media, -apart, alike)
 
 

@@ -89,19 +89,27 @@ def try_decoders() -> dict[str, Trial]:
 
 
 def _trial(name: str, folder: Path) -> Trial:
-    kind = decoder_class(name)
-    reads = ", ".join(text for media, text in _READS.items() if media in kind.media)
-    if kind.on_gpu and not torch.cuda.is_available():
-        return Trial(reads, True, False, "It needs an NVIDIA GPU.", _install(name))
+    reads, on_gpu = "", name in PACKAGES
     try:
-        device = torch.device("cuda", 0) if kind.on_gpu else torch.device("cpu")
+        kind = decoder_class(name)
+        reads, on_gpu = ", ".join(text for media, text in _READS.items() if media in kind.media), kind.on_gpu
+        if on_gpu and not torch.cuda.is_available():
+            return Trial(reads, on_gpu, False, "It needs an NVIDIA GPU.", _install(name))
+        device = torch.device("cuda", 0) if on_gpu else torch.device("cpu")
         open_decoder(name, device, 1).close()  # its own words, without a pipeline's advice round them
-        for media in sorted(kind.media & {Media.PNG, Media.JPEG, Media.ARRAY, Media.VIDEO}):
+        for media in sorted(kind.media - {Media.PICTURE, Media.STACK}):
             _decode(name, device, _example(media, folder))
+    except ModuleNotFoundError as error:
+        return Trial(reads, on_gpu, False, f"{error}.", _requirement(error.name))
     except Exception as error:  # a broken library may raise anything, and the others are still to be tried
         why, found, command = " ".join(str(error).split()).partition("pip install ")
-        return Trial(reads, kind.on_gpu, False, why.strip(), found + command or None)
-    return Trial(reads, kind.on_gpu, True)
+        return Trial(reads, on_gpu, False, why.strip(), found + command or None)
+    return Trial(reads, on_gpu, True)
+
+
+def _requirement(module: str | None) -> str | None:
+    """The command for a dependency that an install with --no-deps, or an old one, lacks."""
+    return f"pip install {module}" if module in ("deflate", "OpenEXR", "simplejpeg") else None
 
 
 def _decode(name: str, device: torch.device, file: Path) -> None:

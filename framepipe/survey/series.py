@@ -33,7 +33,7 @@ _WORDS: dict[Role, str] = {
 }
 _ANY_FRAME = re.compile("frame|ima?ge?", re.IGNORECASE)
 _DIGITS = re.compile(r"\d+")
-_MAX_LEVELS, _MAX_FOLDERS, _MAX_SERIES = 4, 200, 40
+_MAX_LEVELS, _MAX_FOLDERS, _MAX_ALIKE, _MAX_SERIES = 4, 200, 3, 40
 _MAX_PATTERNS = 8  # in one folder; more than that, and the names are free text
 _FILES_TRIED = 3
 
@@ -59,15 +59,14 @@ class Series:
 
 
 def walk(top: str) -> list[str]:
-    """`top` and some of the folders below it, nearest first. Of numbered siblings, only the first."""
+    """`top` and some of the folders below it, nearest first. Of numbered siblings, only the first few."""
     found = level = [top]
     for _ in range(_MAX_LEVELS):
-        alike = {
-            (folder, _DIGITS.sub("0", name)): os.path.join(folder, name)
-            for folder in level[::-1]
-            for name in natural_order(scan(folder)[1])[::-1]
-        }
-        level = [each for each in natural_order([*alike.values()]) if os.access(each, os.R_OK)]
+        alike = defaultdict(list)
+        for folder in level:
+            for name in natural_order(scan(folder)[1]):
+                alike[folder, _DIGITS.sub("0", name)].append(os.path.join(folder, name))
+        level = [each for some in alike.values() for each in some[:_MAX_ALIKE] if os.access(each, os.R_OK)]
         level = level[: _MAX_FOLDERS - len(found)]
         found = found + level
     return found
@@ -149,8 +148,10 @@ def _judge(top: str, folder: str, pattern: str, names: list[str], track: str | i
         return Series(folder, pattern, track, len(names), media, "other", False, "cannot be read")
     values = _as_depth(stored)
     deep = not 0 < stored.bits <= 8 and stored.block.yuv is None
+    # A black first frame has equal channels too, so a colour file needs more than that to pass for depth.
+    could_be_depth = name_says is None or (name_says == "img" and stored.channels == 1)
     role: Role = "other"
-    if values is not None and (name_says == "depth" or (deep and name_says != "other")):
+    if values is not None and (name_says == "depth" or (deep and could_be_depth)):
         role = "depth"
     elif name_says in ("img", None) and stored.channels != 2:
         role = "img"

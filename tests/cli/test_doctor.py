@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -48,6 +49,15 @@ def test_a_missing_decoder_comes_with_its_command(framepipe, monkeypatch):
     monkeypatch.setattr(decoder_class("pyav"), "__init__", refuse)
     trial = framepipe("doctor", "--json").json["decoders"]["pyav"]
     assert (trial["why_not"], trial["install"]) == ("It cannot be imported.", 'pip install "something>=2"')
+
+
+def test_a_decoder_that_cannot_be_imported_is_reported(framepipe, monkeypatch):
+    monkeypatch.setitem(sys.modules, "deflate", None)
+    monkeypatch.setitem(DECODERS, "array", "needs_deflate:Arrays")
+    Path("needs_deflate.py").write_text("import deflate")
+    monkeypatch.syspath_prepend(Path.cwd())
+    result = framepipe("doctor", "--json")
+    assert (result.status, result.json["decoders"]["array"]["install"]) == (1, "pip install deflate")
 
 
 @pytest.mark.parametrize("cuda", [12, 13])

@@ -96,6 +96,7 @@ def test_a_plain_folder_gets_no_guessed_unit_or_poses(init, shot):
         ("depth_test/{}_rgb.png", "depth_test/{}_d.png", range(3)),
         ("rgb/{}.png", "depth/{}.png", ["hall", "kitchen"]),
         ("take [2] #1/100% {}.png", "it's é/100% {}.png", range(3)),
+        ("cam0/{}.png", "cam1/{}.png", range(3)),
         ("0010/{}.png", "null/{}.png", range(3)),
     ],
 )
@@ -114,6 +115,14 @@ def test_only_the_folders_that_fit_become_sequences(init):
     assert "root: 'data/*'" in init("data")[0]["text"]
     Path("data/logs").mkdir()
     assert init("data", "b.yaml")[1].catalog.sequence_names == ("scene1", "scene2", "scene10")
+
+
+def test_streams_that_hold_the_scenes_are_not_mixed_up(init):
+    lay_out("data", "images/a/{}.png", "depths/b/{}.png")
+    lay_out("data", "images/b/{}.png", "depths/a/{}.png")
+    draft, pipe = init("data")
+    assert (pipe.config.img.path, pipe.config.depth.path) == ("images/a", "depths/a")
+    assert "#   images/b: 3 frames" in draft["text"]
 
 
 def test_the_file_moves_with_its_data(init, tmp_path):

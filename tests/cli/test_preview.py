@@ -1,11 +1,11 @@
 from pathlib import Path
 
-import av
 import cv2
 import numpy as np
 import pytest
 import torch
 
+from framepipe import Pipeline
 from framepipe.process import colorize
 
 
@@ -45,12 +45,11 @@ def test_a_sheet_shows_evenly_spaced_samples_over_one_range(preview, shot, devic
 def test_a_video_has_every_frame_in_order_at_the_sources_rate(preview, shot, device):
     keys = ["--set", f"device={device}", "--set", "shuffle=true", "--set", "window=4"]
     assert preview("-o", "a.mp4", "--near", 1000, "--far", 7000, *keys, img="rgb.mp4").status == 0
-    with av.open("a.mp4") as container:
-        frames = list(container.decode(video=0))
-    assert [frame.time for frame in frames] == pytest.approx(np.arange(24) / 12, abs=1e-3)
+    (batch,) = Pipeline(img="a.mp4", batch_size=100, device="cpu")
+    assert batch.timestamp.tolist() == pytest.approx(np.arange(24) / 12, abs=1e-3)
     expected = np.stack([pair(shot, frame, 1000, 7000)[::4, ::4] for frame in range(24)]).astype(np.int16)
-    for number, frame in enumerate(frames):
-        errors = np.abs(expected - frame.to_ndarray(format="rgb24")[::4, ::4]).mean(axis=(1, 2, 3))
+    for number, frame in enumerate(batch.img.permute(0, 2, 3, 1).numpy()):
+        errors = np.abs(expected - frame[::4, ::4]).mean(axis=(1, 2, 3))
         assert errors.argmin() == number and errors.min() < 6
 
 

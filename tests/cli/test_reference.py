@@ -3,18 +3,18 @@ from pathlib import Path
 
 import pytest
 import yaml
-from jsonschema import Draft202012Validator
 
 from framepipe import ConfigError
 from framepipe.config import presets
 from framepipe.config.load import load_config
 from tests.test_docs import PAGES, ROOT, blocks
 
+Validator = pytest.importorskip("jsonschema").Draft202012Validator
 SCHEMA = json.loads((ROOT / "docs/pipeline.schema.json").read_text("utf-8"))
 
 
 def faults(text):
-    return [error.message for error in Draft202012Validator(SCHEMA).iter_errors(yaml.safe_load(text))]
+    return [error.message for error in Validator(SCHEMA).iter_errors(yaml.safe_load(text))]
 
 
 def facts(schema, at=()):
@@ -47,7 +47,7 @@ def test_a_printed_preset_is_the_preset(framepipe, name):
 
 
 def test_the_committed_schema_is_current(framepipe):
-    Draft202012Validator.check_schema(SCHEMA)
+    Validator.check_schema(SCHEMA)
     assert set(facts(framepipe("schema").json)) == set(facts(SCHEMA)), "run `make schema`"
 
 
