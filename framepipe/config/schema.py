@@ -177,13 +177,14 @@ class Config(Model):
                 raise ValueError("should have img among its columns, and no name twice")
         return pair
 
-    @model_validator(mode="after")
-    def _some_paths(self) -> "Config":
+    @field_validator("img", "depth", "extra")
+    @classmethod
+    def _some_path(cls, streams: Any) -> Any:
         # An unset shell variable leaves an empty path, which would otherwise mean root itself.
-        for name, stream in self.streams.items():
-            if not stream.path or not all(stream.path):
-                raise ValueError(f"{name}.path is empty; write . for root itself")
-        return self
+        for stream in streams.values() if isinstance(streams, dict) else [streams]:
+            if stream is not None and not (stream.path and all(stream.path)):
+                raise ValueError("the path is empty; write . for root itself")
+        return streams
 
     @field_validator("device", mode="before")
     @classmethod

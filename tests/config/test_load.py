@@ -146,7 +146,7 @@ def test_a_slip_gets_the_nearest_right_word(keys, advice):
         ({"version": 2}, "version: 2 is newer than this framepipe"),
         ({"img": None}, "img is not set"),
         ({"img": 5}, "img.path: 5 should be text, or a list"),
-        ({"img": ""}, "img.path is empty"),
+        ({"img": ""}, "img: the path is empty"),
         ({"depth": {"units_per_meter": 1}}, "depth.path is missing"),
         ({"depth": {"path": "d", "units_per_meter": 0}}, "depth.units_per_meter: 0 should be above 0"),
         ({"depth": {"path": "d", "kind": "flow"}}, "is always of kind depth"),
