@@ -81,7 +81,7 @@ class Background:
         """Wait for every task, and end the threads."""
         try:
             with self._changed:
-                while self._held:
+                while self._held and not self._cancelled:
                     self._changed.wait(0.2)
         except BaseException:
             self.cancel()

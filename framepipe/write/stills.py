@@ -1,5 +1,6 @@
 """PNG, JPEG and EXR."""
 
+import os
 import struct
 import zlib
 from pathlib import Path
@@ -76,9 +77,9 @@ class Exr(Format):
         header = {"compression": OpenEXR.ZIP_COMPRESSION, "type": OpenEXR.scanlineimage}
         channels = dict(zip("Z" if len(planes) == 1 else "RGBA", planes, strict=False))
         try:
-            OpenEXR.File(header, channels).write(path)
+            OpenEXR.File(header, channels).write(os.fsencode(path))
             # OpenEXR does not report a write that fails as the file closes.
-            whole = len(OpenEXR.File(path, separate_channels=True).channels()) == len(planes)
+            whole = len(OpenEXR.File(os.fsencode(path), separate_channels=True).channels()) == len(planes)
         except (RuntimeError, ValueError):
             whole = False
         if not whole:
