@@ -82,7 +82,7 @@ class Job:
         guard, description, fresh = Guard(self.pipeline), describe(self.pipeline), []
         for target in self._targets:
             existing = [path for path, file in target.claims() if guard.claim(path, target.key, file)]
-            if overwrite or not (existing or target.record.has_work()):
+            if overwrite or not (existing or target.record.has_segments()):
                 fresh.append(target)
                 continue
             pattern = self.pipeline.config.output[target.key].path
@@ -125,14 +125,13 @@ class Job:
         threads = max(usable_cores() // local_ranks(), 1)
         works = [target.open(chunks, background, threads) for target in self._targets]
         wanted = np.flatnonzero(np.any([work.pending for work in works], axis=0))
-        complete = False
+        if not len(wanted):
+            return Report()
         with ExitStack() as stack:
             for work in works:
-                stack.callback(lambda work=work: work.close(complete=complete))  # type: ignore[misc]
+                stack.callback(work.clean_up)
             try:
-                report = (
-                    self.consume(self.pipeline.batches(wanted), works, advance) if len(wanted) else Report()
-                )
+                report = self.consume(self.pipeline.batches(wanted), works, advance)
                 for work in works:
                     work.end()
             except KeyboardInterrupt:
@@ -140,8 +139,9 @@ class Job:
                 raise
             finally:
                 background.drain()
-            background.raise_failure()
-            complete = True
+        background.raise_failure()
+        for work in works:
+            work.complete()
         return report
 
     def consume(

@@ -70,8 +70,8 @@ class Record:
     def segment(self, first: int) -> str:
         return os.path.join(self.folder, f"{first}.segment")
 
-    def has_work(self) -> bool:
-        return any(file.stat().st_size for suffix in (".done", ".segment") for file in self._files(suffix))
+    def has_segments(self) -> bool:
+        return any(file.stat().st_size for file in self._files(".segment"))
 
     def tidy(self, samples: int) -> None:
         """Leave only the description and one short journal. No one else may be writing."""

@@ -82,8 +82,11 @@ class FileWork:
     def end(self) -> None:
         """There are no more batches."""
 
-    def close(self, *, complete: bool) -> None:
+    def clean_up(self) -> None:
         """The threads have ended."""
+
+    def complete(self) -> None:
+        """They ended without a failure."""
 
 
 class _Joined(NamedTuple):
@@ -183,9 +186,11 @@ class JoinedWork:
     def end(self) -> None:
         self._outlet.end_segment()
 
-    def close(self, *, complete: bool) -> None:
+    def clean_up(self) -> None:
         self._outlet.discard_unfinished()
-        for segment, _ in self._segments if complete else ():
+
+    def complete(self) -> None:
+        for segment, _ in self._segments:
             # An empty segment says that all its samples were skipped, and not that a worker was lost.
             with explained(segment.destination):
                 Path(segment.path).touch()

@@ -212,10 +212,12 @@ def test_a_processor_whose_code_has_changed_is_refused(tmp_path, monkeypatch):
     assert np.load(tmp_path / "x.npy").tolist() == [2, 3]
 
 
-def test_a_run_that_wrote_nothing_is_in_no_ones_way(tmp_path):
+def test_a_run_that_left_nothing_is_in_no_ones_way(tmp_path):
     with pytest.raises(ConfigError, match="asks for 'stereo'"):
         run(scene(output={"stereo": tmp_path / "a.mp4"}))
     assert run(scene(output={"stereo": tmp_path / "a.mp4"}, process=["stereo"], **SMALL)).samples == FRAMES
+    (tmp_path / "a.mp4").unlink()
+    assert run(scene(output={"img": tmp_path / "a.mp4"}, **SMALL)).samples == FRAMES
 
 
 def test_damaged_frames_stop_a_run_and_can_then_be_skipped(sample_media, tmp_path):
