@@ -3,6 +3,7 @@
 import ctypes
 import importlib
 import sys
+from itertools import accumulate, groupby
 from types import ModuleType
 from typing import Any, ClassVar
 
@@ -11,8 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from framepipe.decode.gpu_jpeg import GpuJpeg, Lane, blank_group, check_driver, pip_command
+from framepipe.decode.gpu_jpeg import Codec, GpuJpeg, blank_group, check_driver, pip_command
 from framepipe.decode.jpeg_file import JpegInfo
+from framepipe.decode.opencv import read_jpeg
 from framepipe.device.transfer import wait
 from framepipe.errors import DeviceError
 
@@ -30,7 +32,7 @@ _OPTIONS = {
 class Dali(GpuJpeg):
     name: ClassVar[str] = "dali"
 
-    def _open_lane(self) -> Lane:
+    def _open(self) -> Codec:
         if sys.platform != "linux":
             raise DeviceError("DALI exists for Linux only.", "Set decoder: nvimgcodec or auto.")
         try:
@@ -42,10 +44,10 @@ class Dali(GpuJpeg):
                 f"DALI is version {dali.__version__}; framepipe needs 2.", pip_command(_REQUIREMENT)
             )
         check_driver("DALI", int(str(dali.__cuda_version__)[:2]), _REQUIREMENT)
-        return _Lane(dali, self._device, self._threads, self.group)
+        return _Codec(dali, self._device, self._threads, self.group)
 
 
-class _Lane:
+class _Codec:
     planar = False
 
     def __init__(self, dali: ModuleType, device: torch.device, threads: int, group: int) -> None:
@@ -56,13 +58,14 @@ class _Lane:
     def decode(self, files: list[NDArray[np.uint8]], headers: list[JpegInfo], out: Tensor) -> list[bool]:
         if self._run(files, headers, out):
             return [True] * len(files)
-        if len(files) == 1:
-            return [False]
-        # DALI fails as a whole, so halve the group until the damaged files stand alone.
-        half = len(files) // 2
-        size = sum(3 * header.width * header.height for header in headers[:half])
-        first = self.decode(files[:half], headers[:half], out[:size])
-        return first + self.decode(files[half:], headers[half:], out[size:])
+        # DALI fails as a whole and is slow to start again, so the host finds the damaged files.
+        ends = [0, *accumulate(3 * header.width * header.height for header in headers)]
+        decoded: list[bool] = []
+        for sound, run in groupby(map(_host_reads, files)):
+            start, stop = len(decoded), len(decoded) + len(list(run))
+            done = sound and self._run(files[start:stop], headers[start:stop], out[ends[start] : ends[stop]])
+            decoded += [done] * (stop - start)
+        return decoded
 
     def close(self) -> None:
         if self._pipeline is not None:
@@ -103,6 +106,14 @@ class _Lane:
         target, handle = ctypes.c_void_p(out.data_ptr()), ctypes.c_void_p(stream.cuda_stream)
         frames.copy_to_external(target, handle, non_blocking=True, use_copy_kernel=True)
         return True
+
+
+def _host_reads(file: NDArray[np.uint8]) -> bool:
+    try:
+        read_jpeg(file.tobytes())
+    except ValueError:
+        return False
+    return True
 
 
 def _raise_if_out_of_memory(error: Exception) -> None:

@@ -5,6 +5,7 @@ import sys
 from abc import abstractmethod
 from collections.abc import Iterator
 from itertools import groupby
+from queue import SimpleQueue
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -25,9 +26,10 @@ from framepipe.errors import DecodeError, DeviceError
 
 # Grey; CMYK; and YCbCr as 4:4:4, 4:4:0, 4:2:2, 4:2:0 and 4:1:1.
 _SAMPLINGS = {(0x11,), (0x22,), (0x11,) * 4, *((luma, 0x11, 0x11) for luma in (0x11, 0x12, 0x21, 0x22, 0x41))}
+_MOST_THREADS = 8  # for Huffman decoding, on GPUs without JPEG engines
 
 
-class Lane(Protocol):
+class Codec(Protocol):
     """One instance of a library's decoder, used by one thread at a time."""
 
     planar: bool
@@ -45,8 +47,10 @@ class GpuJpeg(Decoder):
     on_gpu: ClassVar[bool] = True
     group: ClassVar[int] = 128
     """Files a request."""
-    lanes: ClassVar[int] = 4
-    """Requests at once."""
+    lanes: ClassVar[int] = 2
+    """Requests at once: one reads its files while the library works on the other's."""
+    instances: ClassVar[int] = 1
+    """Of the library's decoder. Each takes a third of a second to start, and they share the same engines."""
 
     def __init__(self, device: torch.device, threads: int) -> None:
         if device.type != "cuda" or torch.version.hip:
@@ -54,42 +58,35 @@ class GpuJpeg(Decoder):
                 f"{self.name} decodes on an NVIDIA GPU, and the device is {str(device)!r}.",
                 "Set decoder: auto or cpu.",
             )
-        self._device, self._threads = device, max(1, threads // self.lanes)
+        self._device, self._threads = device, min(max(threads // self.instances, 1), _MOST_THREADS)
+        self._idle: SimpleQueue[Codec] = SimpleQueue()
         with torch.cuda.device(device):
-            self._idle = [self._open_lane()]
+            for _ in range(self.instances):
+                self._idle.put(self._open())
 
     @abstractmethod
-    def _open_lane(self) -> Lane:
+    def _open(self) -> Codec:
         """Raises a `DeviceError` if the library is missing or cannot work."""
 
     def appetite(self, video: object) -> Appetite:
         return Appetite(self.group, self.lanes)
 
     def decode(self, request: Request) -> list[Outcome]:
-        if request.stream.kind != "image":
-            return [Declined(f"{request.stream.kind} must be exact, and GPUs round JPEG differently")] * len(
-                request.paths
-            )
-        try:
-            lane = self._idle.pop()
-        except IndexError:
-            lane = self._open_lane()
-        try:
-            limit = request.scratch_limit
-            return [
-                outcome
-                for at in range(0, len(request.paths), self.group)
-                for files in read_files(request.paths[at : at + self.group], self._device, limit)
-                for outcome in self._decode_files(lane, files, limit)
-            ]
-        finally:
-            self._idle.append(lane)
+        paths, kind, limit = request.paths, request.stream.kind, request.scratch_limit
+        if kind != "image":
+            return [Declined(f"{kind} must be exact, and GPUs round JPEG differently")] * len(paths)
+        return [
+            outcome
+            for at in range(0, len(paths), self.group)
+            for files in read_files(paths[at : at + self.group], self._device, limit)
+            for outcome in self._decode_files(files, limit)
+        ]
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        while not self._idle.empty():
+            self._idle.get().close()
 
-    def _decode_files(self, lane: Lane, files: Files, limit: int) -> list[Outcome]:
+    def _decode_files(self, files: Files, limit: int) -> list[Outcome]:
         contents = files.contents()
         outcomes: dict[int, Outcome] = dict(files.errors)
         taken: dict[int, JpegInfo] = {}
@@ -102,12 +99,14 @@ class GpuJpeg(Decoder):
         sizes = np.array([3 * header.width * header.height for header in headers], np.int64)
         for part in parts_within(2 * sizes, limit):  # the libraries keep about two copies of their own
             out = torch.empty(int(sizes[part].sum()), dtype=torch.uint8, device=self._device)
+            codec = self._idle.get()
             try:
-                decoded = lane.decode([contents[row] for row in rows[part]], headers[part], out)
+                decoded = codec.decode([contents[row] for row in rows[part]], headers[part], out)
             finally:
+                self._idle.put(codec)
                 wait(self._device)  # torch does not know that the library is using the files' buffer
             for row, frame, sound in zip(
-                rows[part], _frames(out, headers[part], lane.planar), decoded, strict=True
+                rows[part], _frames(out, headers[part], codec.planar), decoded, strict=True
             ):
                 outcomes[row] = frame if sound else undecodable(files.paths[row], "its image data is damaged")
         return [outcomes[row] for row in range(len(contents))]

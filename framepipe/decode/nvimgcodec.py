@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from framepipe.decode import nvimgcodec_api as api
-from framepipe.decode.gpu_jpeg import GpuJpeg, Lane, blank_group, check_driver, pip_command
+from framepipe.decode.gpu_jpeg import Codec, GpuJpeg, blank_group, check_driver, pip_command
 from framepipe.decode.jpeg_file import JpegInfo
 from framepipe.device.transfer import wait
 from framepipe.errors import DeviceError
@@ -30,14 +30,14 @@ _OPTIONS = b":fancy_upsampling=1"  # as libjpeg-turbo does
 class NvImgCodec(GpuJpeg):
     name: ClassVar[str] = "nvimgcodec"
 
-    def _open_lane(self) -> Lane:
-        lane = _Lane(_library(), self._device, self._threads)
-        works = all(lane.decode(*blank_group(self.group, self._device)))
+    def _open(self) -> Codec:
+        codec = _Codec(_library(), self._device, self._threads)
+        works = all(codec.decode(*blank_group(self.group, self._device)))
         wait(self._device)
         if not works:
-            lane.close()
+            codec.close()
             raise DeviceError("nvImageCodec cannot decode JPEG on this GPU.", pip_command(_REQUIREMENT))
-        return lane
+        return codec
 
 
 class _Library:
@@ -89,7 +89,7 @@ def _locate() -> tuple[str, str]:
 _library = functools.cache(_Library)
 
 
-class _Lane:
+class _Codec:
     planar = True
 
     def __init__(self, library: _Library, device: torch.device, threads: int) -> None:

@@ -124,7 +124,7 @@ def _decode(data: bytes, stream: Stream) -> Picture:
         # A label map's palette is only there for viewing it.
         return read_png(data, indices=stream.kind == "mask" and stream.channel is None)
     if data.startswith(jpeg_file.SIGNATURE):
-        return _read_jpeg(data)
+        return read_jpeg(data)
     if data.startswith(tiff_file.SIGNATURES):
         return _read_tiff(bytearray(data), as_light=stream.kind == "image")
     if data.startswith(pnm_file.SIGNATURES):
@@ -139,7 +139,7 @@ def _decode(data: bytes, stream: Stream) -> Picture:
     raise ValueError(f"it starts with {data[:8]!r}, so it is no PNG, JPEG, TIFF, WebP, BMP, PGM or PPM file")
 
 
-def _read_jpeg(data: bytes) -> Picture:
+def read_jpeg(data: bytes) -> Picture:
     header = jpeg_file.describe(data)
     try:
         # Both wrap libjpeg-turbo, but where it warns of lost data OpenCV goes on and fills in grey.

@@ -3,6 +3,7 @@
 import io
 import sys
 import threading
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -13,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from framepipe import DecodeError, DeviceError, Pipeline
+from framepipe import DeviceError, Pipeline
 from framepipe.decode import jpeg_file
 from framepipe.decode.choose import open_decoder
 from framepipe.decode.gpu_jpeg import check_driver, why_declined
@@ -93,49 +94,40 @@ def folder(path, contents):
     return [write(path / f"{number}.jpg", content) for number, content in enumerate(contents)]
 
 
-def check_all(count, route, **keys):
-    with Pipeline(**route, **keys) as pipe:
-        for batch in pipe:
-            assert batch.img.device == torch.device(route["device"])
-            for pixels, path in zip(batch.img, batch.file, strict=True):
-                assert_close(pixels, libjpeg(path), path)
-        assert pipe.stats()["frames"]["img"] == {route["decoder"]: count}
-
-
-def test_redwood(data, route):
-    check_all(30, route, img=data / "redwood_livingroom1" / "image", batch_size=8)
-
-
-def test_every_exif_orientation_comes_upright(data, route):
-    check_all(8, route, img=data / "jpeg_exif_orientation", batch_size=8)
-
-
-def test_kinds_and_sizes_mix_in_one_folder(tmp_path, route):
-    folder(tmp_path, TAKEN.values())
-    check_all(len(TAKEN), route, img=tmp_path)
-
-
-def test_a_damaged_file_spares_its_neighbours(tmp_path, route):
-    tables = PLAIN.index(b"\xff\xc4") + 5
-    damaged = {3: PLAIN[:5000], 4: b"", 9: PLAIN[:tables] + b"\xee" * 10 + PLAIN[tables + 10 :]}
-    contents = [damaged.get(number, jpeg(saturated(250, 330, number))) for number in range(12)]
-    folder(tmp_path, contents)
-    with Pipeline(img=tmp_path, on_error="skip", max_skipped=3, **route) as pipe:
-        frames = {int(batch.index): batch.img[0] for batch in pipe}
+def check_run(route, paths, refused):
+    """One pipeline takes all the files, since the GPU's JPEG engines are slow to start."""
+    with Pipeline(img=list(map(str, paths)), on_error="skip", max_skipped=len(paths), **route) as pipe:
+        frames = {Path(batch.file[0]): batch.img[0] for batch in pipe}
         stats = pipe.stats()
-    assert stats["frames"]["img"] == {route["decoder"]: 9}
-    assert [f"{each['index']}.jpg' cannot be decoded" in each["error"] for each in stats["skipped"]] == [
-        True
-    ] * 3
-    assert set(frames) == set(range(12)) - set(damaged)
-    for number, pixels in frames.items():
-        assert_close(pixels, libjpeg(contents[number]))
+    assert set(frames) == set(paths) - set(refused)
+    assert stats["frames"]["img"] == {route["decoder"]: len(frames)}
+    for path, pixels in frames.items():
+        assert pixels.device == torch.device(route["device"])
+        assert_close(pixels, libjpeg(path), path)
+    errors = {Path(each["file"]): each["error"] for each in stats["skipped"]}
+    for path, reason in refused.items():
+        assert path.name in errors[path] and reason in errors[path]
 
 
-def test_real_variants(data, route):
-    unusual = ("monkey12.jpg", "testimgari.jpg")
-    paths = [str(path) for path in (data / "format_variants").glob("*/*.jpg") if path.name not in unusual]
-    check_all(7, route, img=paths)
+def test_real_files_come_out_right_and_upright(data, route):
+    folders = ("redwood_livingroom1/image", "jpeg_exif_orientation", "format_variants/*")
+    paths = [path for name in folders for path in sorted(data.glob(f"{name}/*.jpg"))]
+    paths = [path for path in paths if path.name != "testimgari.jpg"]  # not every Pillow reads it
+    assert len(paths) == 30 + 8 + 8
+    check_run(route, paths, {data / "format_variants/libjpeg-turbo/monkey12.jpg": "12-bit"})
+
+
+def test_kinds_and_sizes_mix_and_bad_files_spare_their_neighbours(tmp_path, route):
+    tables = PLAIN.index(b"\xff\xc4") + 5
+    faults = {
+        "cut short": PLAIN[:5000],
+        "empty": b"",
+        "damaged": PLAIN[:tables] + b"\xee" * 10 + PLAIN[tables + 10 :],
+    }
+    if route["decoder"] != "opencv":  # asked for by name, it does not fall back
+        faults |= DECLINED
+    paths = folder(tmp_path, [*TAKEN.values(), *faults.values(), *TAKEN.values()])
+    check_run(route, paths, dict(zip(paths[len(TAKEN) :], faults, strict=False)))
 
 
 @pytest.mark.parametrize("name", ["420", "progressive"])
@@ -147,22 +139,16 @@ def test_the_host_notices_data_lost_from_the_middle(tmp_path, capfd, name):
 
 def test_auto_gives_the_host_what_a_gpu_would_decode_differently(tmp_path, device):
     contents = [PLAIN, *DECLINED.values(), by_pillow(PICTURE, "PNG")]
-    folder(tmp_path, contents)
-    with Pipeline(img=tmp_path, device=device) as pipe:
-        frames = [batch.img[0] for batch in pipe]
-        counts = pipe.stats()["frames"]["img"]
-    assert counts["opencv"] == len(contents) - (device.type == "cuda")
-    for pixels, content in zip(frames, contents, strict=True):
-        assert_close(pixels, libjpeg(content))
-
-
-def test_depth_in_jpeg_is_the_same_on_every_device(tmp_path, device):
-    folder(tmp_path / "img", [PLAIN])
-    folder(tmp_path / "depth", [TAKEN["grey"]])
+    folder(tmp_path / "img", contents)
+    folder(tmp_path / "depth", [TAKEN["grey"]] * len(contents))
     with Pipeline(root=tmp_path, img="img", depth="depth", device=device) as pipe:
-        (batch,) = pipe
-        assert pipe.stats()["frames"]["depth"] == {"opencv": 1}
-    np.testing.assert_array_equal(batch.depth[0, 0].cpu(), libjpeg(TAKEN["grey"])[..., 0])
+        batches = list(pipe)
+        counts = pipe.stats()["frames"]
+    assert counts["img"]["opencv"] == len(contents) - (device.type == "cuda")
+    assert counts["depth"] == {"opencv": len(contents)}
+    for batch, content in zip(batches, contents, strict=True):
+        assert_close(batch.img[0], libjpeg(content))
+        np.testing.assert_array_equal(batch.depth[0, 0].cpu(), libjpeg(TAKEN["grey"])[..., 0])
 
 
 def test_the_header_alone_decides_what_a_gpu_takes():
@@ -184,13 +170,6 @@ def test_headers_are_read_right(width, height, orientation, progressive, junk):
     assert (header.width, header.height, header.orientation) == (width, height, orientation)
     with pytest.raises(ValueError, match="cut short"):
         jpeg_file.describe(content[: -1 - len(junk)])
-
-
-@pytest.mark.parametrize("name", GPU_DECODERS)
-def test_a_decoder_asked_for_by_name_does_not_fall_back(tmp_path, name):
-    folder(tmp_path, [DECLINED["RGB in place of YCbCr"]])
-    with pytest.raises(DecodeError, match=rf"{name} cannot decode .*0\.jpg.*RGB in place"):
-        list(Pipeline(img=tmp_path, decoder=name))
 
 
 @pytest.mark.parametrize("name", GPU_DECODERS)
@@ -220,7 +199,7 @@ def test_pixels_do_not_depend_on_the_group_or_the_thread(tmp_path, name):
 def test_close_leaves_no_thread_or_descriptor(tmp_path, name):
     paths, process = folder(tmp_path, TAKEN.values()), psutil.Process()
     held, decoders = [], []
-    for _ in range(4):
+    for _ in range(2):
         decoders.append(open_decoder(name, CUDA, 8))
         assert_close(samples(decoders[-1].decode(request(paths))[0]), libjpeg(PLAIN))
         decoders[-1].close()
