@@ -16,7 +16,9 @@ def whole_epochs(trial: Trial, epoch: Callable[[], Iterable[int]]) -> Result:
 
     The only fair way for a loader that reads far ahead, and it charges for each epoch's start.
     """
-    _for_at_least(trial.seconds / 2, _after_first(iter(epoch())))  # warm up, and drop the rest of the epoch
+    _for_at_least(
+        3 * trial.seconds, _after_first(iter(epoch()))
+    )  # warm up on an epoch, or a long one's start
 
     def epochs() -> Iterator[int]:
         while True:
