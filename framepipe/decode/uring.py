@@ -100,9 +100,8 @@ def _submit(ring: int, params: list[int], entries: NDArray[np.void]) -> NDArray[
     size = params[_SQ_ARRAY] + 4 * params[0]
     shared = np.frombuffer(mmap.mmap(ring, size), np.uint8)
     words = shared.view(np.uint32)
-    np.frombuffer(mmap.mmap(ring, entries.nbytes, offset=_ENTRIES_OFFSET), np.uint8)[:] = entries.view(
-        np.uint8
-    )
+    queue = np.frombuffer(mmap.mmap(ring, _ENTRY.itemsize * params[0], offset=_ENTRIES_OFFSET), np.uint8)
+    queue[: entries.nbytes] = entries.view(np.uint8)
     words[params[_SQ_ARRAY] // 4 :][:count] = np.arange(count)
     words[params[_SQ_TAIL] // 4] = count
     submitted = max(_call(_ENTER, ring, count, count, _GET_EVENTS, 0, 0), 0)

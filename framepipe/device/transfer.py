@@ -1,5 +1,7 @@
 """Moving tensors between the host, side streams and the consumer's stream."""
 
+import ctypes
+import functools
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -22,11 +24,47 @@ def host_empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -
     return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=device.type == "cuda")
 
 
+def device_empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A tensor for the current stream, from a pool that all side streams share.
+
+    torch would keep a pool for each stream: several times the memory, and as many calls to
+    `cudaMalloc`, each of which stalls every thread.
+    """
+    if device.type != "cuda":
+        return torch.empty(shape, dtype=dtype, device=device)
+    stream = torch.cuda.current_stream(device)
+    torch.cuda.set_stream(_pool_stream(device))
+    try:
+        tensor = torch.empty(shape, dtype=dtype, device=device)
+    finally:
+        torch.cuda.set_stream(stream)
+    tensor.record_stream(stream)
+    return tensor
+
+
+@functools.cache
+def _pool_stream(device: torch.device) -> torch.cuda.Stream:
+    """Only a name for the pool: nothing ever runs on it. torch's own streams are shared with the program."""
+    handle = ctypes.c_void_p()
+    with torch.cuda.device(device):
+        torch.cuda.check_error(torch.cuda.cudart().cudaStreamCreate(ctypes.addressof(handle)))
+    return torch.cuda.ExternalStream(handle.value or 0, device)
+
+
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
     """`tensor`, with any strides, on `device`. The copy is queued on the current stream."""
     if tensor.device.type == "cpu" and device.type == "cuda" and not tensor.is_pinned():
         tensor = host_empty(tensor.shape, tensor.dtype, device).copy_(tensor)
     return tensor.to(device, non_blocking=device.type == "cuda")
+
+
+def upload_shared(tensor: Tensor, device: torch.device) -> Tensor:
+    """As `upload`, but into the pool of `device_empty`."""
+    if tensor.device == device:
+        return tensor
+    if not (tensor.is_contiguous() and tensor.is_pinned()):
+        tensor = host_empty(tensor.shape, tensor.dtype, device).copy_(tensor)
+    return device_empty(tensor.shape, tensor.dtype, device).copy_(tensor, non_blocking=True)
 
 
 def download(tensor: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from framepipe.decode.block import Block, Frame
-from framepipe.device.transfer import hand_over, host_empty, upload
+from framepipe.device.transfer import hand_over, host_empty, upload_shared
 
 _Run = tuple[Block, slice]
 
@@ -57,4 +57,4 @@ def _concatenate(parts: list[Tensor], device: torch.device) -> Tensor:
     staged = host_empty((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype, device)
     # numpy copies on this thread alone, where torch would start a team of threads for each worker.
     np.concatenate([part.numpy() for part in parts], out=staged.numpy())
-    return upload(staged, device)
+    return upload_shared(staged, device)

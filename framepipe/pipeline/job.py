@@ -16,7 +16,7 @@ from framepipe.config.schema import Config
 from framepipe.convert.unpack import unpack
 from framepipe.decode.block import Block, Frame
 from framepipe.decode.protocol import Appetite, Declined, Decoder, Request
-from framepipe.device.transfer import side_stream, upload
+from framepipe.device.transfer import side_stream, upload_shared
 from framepipe.errors import DecodeError, DeviceError
 from framepipe.pipeline.gather import gather
 from framepipe.pipeline.supply import Supply, Views
@@ -128,8 +128,9 @@ class Job:
         engine, started = self._engine, time.perf_counter()
         blocks: defaultdict[Block, dict[int, int]] = defaultdict(dict)
         left: dict[int, str] = {}
+        outcomes = [] if decoder.on_gpu else decoder.decode(request)  # the host needs no stream for this
         with side_stream(engine.device):
-            for row, outcome in enumerate(decoder.decode(request)):
+            for row, outcome in enumerate(outcomes or decoder.decode(request)):
                 if isinstance(outcome, Frame):
                     blocks[outcome.block][frames[row]] = outcome.row
                 elif isinstance(outcome, Declined):
@@ -155,8 +156,8 @@ class Job:
 
     def _unpack(self, block: Block, rows: dict[int, int]) -> None:
         engine, supply = self._engine, self._supply
-        chroma = None if block.chroma is None else upload(block.chroma, engine.device)
-        block = replace(block, pixels=upload(block.pixels, engine.device), chroma=chroma)
+        chroma = None if block.chroma is None else upload_shared(block.chroma, engine.device)
+        block = replace(block, pixels=upload_shared(block.pixels, engine.device), chroma=chroma)
         views = []
         for name, stream in supply.streams.items():
             view, faults = unpack(block, stream)

@@ -26,6 +26,17 @@ def test_files_come_whole_and_in_order(tmp_path, monkeypatch, batched, limit):
     assert all(not (part.offsets % ALIGNMENT).any() for part in parts)
 
 
+@pytest.mark.parametrize("count", [9, 43, 128])
+def test_any_number_of_files_go_through_the_ring(tmp_path, count):
+    (path := tmp_path / "file").write_bytes(b"12345")
+    if (uring.sizes([str(path)] * 8) < 0).all():
+        pytest.skip("io_uring is not allowed here")
+    paths, target = [str(path)] * count, np.zeros((count, 5), np.uint8)
+    sizes = uring.sizes(paths)
+    assert sizes.tolist() == uring.read(paths, target.ctypes.data + 5 * np.arange(count), sizes).tolist()
+    assert target.tobytes() == b"12345" * count
+
+
 @given(st.lists(st.integers(0, 50)), st.integers(-5, 100))
 def test_parts_cover_everything_within_the_limit(costs, limit):
     parts = [costs[part] for part in parts_within(np.array(costs, np.int64), limit)]

@@ -147,8 +147,6 @@ template <class T> T __ldg(const T* at) { return *at; }
 template <class T, class V> T atomicAdd(T* at, V value) { return std::exchange(*at, *at + value); }
 template <class T, class V> T atomicMax(T* at, V value) { return std::exchange(*at, max(*at, (T)value)); }
 template <class T> T atomicOr(T* at, T value) { return std::exchange(*at, *at | value); }
-inline unsigned __activemask() { return 0; }
-inline void __syncwarp(unsigned) {}  // only ever used for speed
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }

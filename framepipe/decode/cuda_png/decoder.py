@@ -18,7 +18,7 @@ from framepipe.decode.files import Files, parts_within, read_files
 from framepipe.decode.picture import undecodable
 from framepipe.decode.protocol import Appetite, Declined, Decoder, Outcome, Request
 from framepipe.device.kernels import load_kernels
-from framepipe.device.transfer import upload
+from framepipe.device.transfer import upload_shared
 
 if TYPE_CHECKING:
     from framepipe.catalog.video_index import VideoIndex
@@ -60,7 +60,7 @@ class CudaPng(Decoder):
                     yield row, files.errors.get(row, refusal)
                 continue
             if on_device is None:
-                on_device = upload(files.buffer, self._device)
+                on_device = upload_shared(files.buffer, self._device)
             for part in parts_within(scratch_bytes(header, files.sizes[rows]), scratch_limit):
                 chosen = rows[part]
                 pixels, verdicts = decode_group(

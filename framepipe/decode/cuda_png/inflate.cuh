@@ -40,8 +40,8 @@ __device__ inline Slice decode_slice(const Codes& codes, const u32* column, u32 
     return __funnelshift_r(word[0], word[THREADS], bit);
   };
   Ending ending = GOES_ON;
+  // The loop has one exit. With more, lanes that take different branches never rejoin, and run one by one.
   while (bit < end) {
-    const u32 together = __activemask();
     u32 bits = peek(), entry = codes.literals.decode(bits), head = LITERAL | entry >> 8, length = 1;
     bit += code_length(entry);
     if (entry & Literals::MATCH) {
@@ -57,7 +57,6 @@ __device__ inline Slice decode_slice(const Codes& codes, const u32* column, u32 
       }
       if (!length || extra == 15) ending = !length && extra == 7 ? END_OF_BLOCK : UNDEFINED_SYMBOL, end = 0;
     }
-    __syncwarp(together);  // or lanes that took different branches drift apart for good, and run one by one
     output.put(at, head, length);
     at += length;
   }

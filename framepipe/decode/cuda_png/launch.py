@@ -7,7 +7,7 @@ from torch import Tensor
 
 from framepipe.decode.cuda_png.header import Header
 from framepipe.device.kernels import Kernels
-from framepipe.device.transfer import download, upload, wait
+from framepipe.device.transfer import device_empty, download, upload, wait
 
 FILE = np.dtype(
     [(name, np.int64) for name in ("offset", "size", "stream_offset", "stream_size", "fault", "has_notes")]
@@ -51,7 +51,7 @@ def decode_group(
     files = upload(torch.from_numpy(table.view(np.int64)), device)
 
     def empty(*shape: int, dtype: torch.dtype = torch.uint8) -> Tensor:
-        return torch.empty(shape, dtype=dtype, device=device)
+        return device_empty(shape, dtype, device)
 
     width = _padded_width(header)
     spans = width // (16 if header.pixel_bytes <= 2 else 8)
