@@ -144,8 +144,9 @@ class Driver:
         windows = sys.platform == "win32"
         video, cuda = ("nvcuvid.dll", "nvcuda.dll") if windows else ("libnvcuvid.so.1", "libcuda.so.1")
         try:
-            # Calls that return at once keep the GIL: taking it back would cost more than they do.
-            self.slow, self.quick, self.cuda = ctypes.CDLL(video), ctypes.PyDLL(video), ctypes.PyDLL(cuda)
+            self.video, self.cuda = ctypes.CDLL(video), ctypes.CDLL(cuda)
+            # These never wait, so they keep the GIL: taking it back would cost more than they do.
+            self.parse, self._quick = ctypes.PyDLL(video).cuvidParseVideoData, ctypes.PyDLL(cuda)
         except OSError as error:
             raise DeviceError(
                 f"The NVIDIA driver's video library could not be loaded: {error}",
@@ -161,15 +162,15 @@ class Driver:
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        self.cuda.cuCtxPushCurrent_v2(self._context)
+        self._quick.cuCtxPushCurrent_v2(self._context)
         try:
             yield
         finally:
-            self.cuda.cuCtxPopCurrent_v2(None)
+            self._quick.cuCtxPopCurrent_v2(None)
 
     def _ask(self, codec: int, chroma: int, bits: int) -> Capabilities:
         answer = Capabilities(codec, chroma, bits - 8)
         with self.current():
-            if self.slow.cuvidGetDecoderCaps(ctypes.byref(answer)):
+            if self.video.cuvidGetDecoderCaps(ctypes.byref(answer)):
                 answer.supported = 0
         return answer

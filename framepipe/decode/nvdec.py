@@ -5,14 +5,13 @@ from collections import defaultdict
 from typing import ClassVar
 
 import torch
-from torch import Tensor
 
 from framepipe.catalog.source import Media
 from framepipe.catalog.video_index import VideoIndex
 from framepipe.decode import cuvid
 from framepipe.decode.block import Frame
 from framepipe.decode.nvdec_cursor import NvdecCursor, format_of
-from framepipe.decode.nvdec_session import Plane
+from framepipe.decode.nvdec_session import Target, even
 from framepipe.decode.protocol import Appetite, Declined, Decoder, Outcome, Request
 from framepipe.decode.video_cursor import Pool, lost, start_of
 from framepipe.decode.video_planes import layout_of
@@ -120,26 +119,21 @@ class Nvdec(Decoder):
         self._pool.close()
 
     def _read(self, path: str, index: VideoIndex, frames: list[int]) -> list[Outcome]:
-        layout, count = layout_of(index.pixel_format), len(frames)
-        luma = torch.empty((count, 1, index.height, index.width), dtype=layout.dtype, device=self._device)
-        planes, chroma = [_plane(luma[:, 0])], None
-        if layout.subsampling == (1, 1):
-            chroma = luma.new_empty((count, 2, index.height, index.width))
-            planes += [_plane(chroma[:, 0]), _plane(chroma[:, 1])]
-        elif layout.subsampling:  # the engine interleaves U and V
-            pairs = luma.new_empty((count, *layout.chroma_size(index), 2))
-            planes, chroma = [*planes, _plane(pairs)], pairs.permute(0, 3, 1, 2)
+        layout, height, width = layout_of(index.pixel_format), even(index.height), even(index.width)
+        across, down = layout.subsampling or (0, 0)
+        rows = height + (2 * height // (across * down) if layout.subsampling else 0)
+        surfaces = torch.empty((len(frames), rows, width), dtype=layout.dtype, device=self._device)
+        target = Target(surfaces.data_ptr(), rows, width * surfaces.element_size())
+        stream = torch.cuda.current_stream(self._device).cuda_stream
         with self._pool.borrow(path, index, frames[0]) as cursor:
-            errors = cursor.read(
-                path, index, frames, planes, torch.cuda.current_stream(self._device).cuda_stream
-            )
+            faults = cursor.read(path, index, frames, target, stream)
         if layout.bits > 8:  # the engine puts codes in the high bits
-            for codes in (luma,) if chroma is None else (luma, chroma):
-                codes.bitwise_right_shift_(16 - layout.bits).bitwise_and_((1 << layout.bits) - 1)
-        block = layout.block(index, luma, chroma)
-        return [error or Frame(block, row) for row, error in enumerate(errors)]
-
-
-def _plane(frames: Tensor) -> Plane:
-    size = frames.element_size()
-    return Plane(frames.data_ptr(), frames.stride(0) * size, frames.stride(1) * size, frames.shape[1])
+            surfaces.bitwise_right_shift_(16 - layout.bits).bitwise_and_((1 << layout.bits) - 1)
+        chroma = None
+        if layout.subsampling:  # U and V are planes at full width, and interleaved at half
+            strides = (rows * width, height * width if across == 1 else 1, width, across)
+            chroma = surfaces.as_strided(
+                (len(frames), 2, *layout.chroma_size(index)), strides, height * width
+            )
+        block = layout.block(index, surfaces[:, None, : index.height, : index.width], chroma)
+        return [fault or Frame(block, row) for row, fault in enumerate(faults)]

@@ -6,8 +6,9 @@ from framepipe.catalog import video_nal
 from framepipe.catalog.video_index import VideoIndex
 from framepipe.decode import cuvid
 from framepipe.decode.cuvid import Refused
-from framepipe.decode.nvdec_session import SPARE_SURFACES, Plane, Session
-from framepipe.decode.video_cursor import Cursor, reformatted, start_of
+from framepipe.decode.nvdec_session import SPARE_SURFACES, Session, Target
+from framepipe.decode.protocol import Declined
+from framepipe.decode.video_cursor import Cursor, start_of
 from framepipe.decode.video_packets import Demuxed, Plain
 from framepipe.decode.video_planes import layout_of
 from framepipe.errors import DecodeError
@@ -47,11 +48,11 @@ class NvdecCursor(Cursor):
             self._session.close()
 
     def read(
-        self, path: str, index: VideoIndex, frames: list[int], planes: list[Plane], stream: int
-    ) -> list[DecodeError | None]:
-        """Queue the copy of each frame into its row of `planes`, or say why it has none."""
-        self._planes, self._stream = planes, stream
-        errors: list[DecodeError | None] = []
+        self, path: str, index: VideoIndex, frames: list[int], target: Target, stream: int
+    ) -> list[DecodeError | Declined | None]:
+        """Queue the copy of each frame into its row of `target`, or say why it has none."""
+        self._target, self._stream = target, stream
+        errors: list[DecodeError | Declined | None] = []
         with self._driver.current():
             while len(errors) < len(frames):
                 rest = frames[len(errors) :]
@@ -83,15 +84,18 @@ class NvdecCursor(Cursor):
         self.begin(path, index, frame)
         self._queued.clear()
         self._held.clear()
+        layout = layout_of(index.pixel_format)
+        chroma = cuvid.CHROMA_FORMATS[layout.subsampling]
+        self._expected = (0, 0, index.width, index.height, chroma, layout.bits - 8)
         self._prefix = video_nal.length_bytes(index.codec, index.extradata)
         self._headers = b""
         if index.codec in ("h264", "hevc"):
             self._headers = video_nal.parameter_sets(index.codec, index.extradata)
         self._session.restart(index.codec, self._release)
 
-    def _run(self, frames: list[int], first_row: int) -> list[DecodeError | None]:
+    def _run(self, frames: list[int], first_row: int) -> list[DecodeError | Declined | None]:
         self._rows = {frame: row for row, frame in enumerate(frames, first_row)}
-        self._misfits: dict[int, DecodeError] = {}
+        self._misfits: dict[int, Declined] = {}
         self.passed = frames[-1] + 1
         for frame, surface in list(self._held.items()):
             del self._held[frame]
@@ -137,26 +141,35 @@ class NvdecCursor(Cursor):
 
     def _retire(self) -> None:
         number, surface = self._queued.popleft()
-        if self.shows(number):
-            self._deliver(self.frames.item(number), surface)
-        if not self._session.is_sound(surface, self._stream):
+        # Asked first, so that any waiting is done here and not in a stream that shares a queue with others.
+        status = self._session.status(surface)
+        copied = self.shows(number) and self._deliver(self.frames.item(number), surface)
+        if status == cuvid.IN_PROGRESS:
+            if not copied:
+                self._session.copy(surface, None, 0, self._stream)
+            status = self._session.status(surface)
+        if status in (cuvid.FAILED, cuvid.CONCEALED):
             self.spoil(number)
 
-    def _deliver(self, frame: int, surface: int) -> None:
-        row = self._rows.pop(frame, None)
+    def _deliver(self, frame: int, surface: int) -> bool:
+        """Copy the frame if it is wanted now, and say so."""
+        row, found = self._rows.pop(frame, None), self._session.format
         if row is None:
             if frame >= self.passed:
                 self._held[frame] = surface
-        elif misfit := self._misfit(frame):
-            self._misfits[frame] = misfit
-        else:
-            self._session.copy(surface, self._planes, row, self._stream)
-
-    def _misfit(self, frame: int) -> DecodeError | None:
-        found, index, layout = self._session.format, self.index, layout_of(self.index.pixel_format)
-        width, height = found.right - found.left, found.bottom - found.top
-        if (width, height) != (index.width, index.height):
-            return reformatted(self.path, frame, f"{width}x{height}", f"{index.width}x{index.height}")
-        if (found.chroma, found.extra_bits) != (cuvid.CHROMA_FORMATS[layout.subsampling], layout.bits - 8):
-            raise Refused(f"NVDEC does not read the video as {index.pixel_format}")
-        return None
+            return False
+        if (
+            found.left,
+            found.top,
+            found.right,
+            found.bottom,
+            found.chroma,
+            found.extra_bits,
+        ) != self._expected:
+            # The format has changed, or the picture is cropped at the top, which the parser overlooks.
+            start = f"{self.index.width}x{self.index.height} {self.index.pixel_format}"
+            seen = f"{found.right}x{found.bottom} in {8 + found.extra_bits} bits"
+            self._misfits[frame] = Declined(f"NVDEC reads it as {seen}, but the video starts as {start}")
+            return False
+        self._session.copy(surface, self._target, row, self._stream)
+        return True

@@ -11,13 +11,12 @@ SPARE_SURFACES = 4
 """Beyond what the stream needs, so that the engine has work queued while a picture is copied out."""
 
 
-class Plane(NamedTuple):
-    """Where one plane of a block's first frame lies on the device."""
+class Target(NamedTuple):
+    """Frames on the device, each laid out as a surface is: an even-sized luma plane, then the chroma."""
 
     address: int
-    frame_bytes: int
-    row_bytes: int
     rows: int
+    row_bytes: int
 
 
 class Session:
@@ -49,7 +48,7 @@ class Session:
         if not self._shows_all:
             settings.on_display = self._guard(self._display)
         check(
-            self._driver.quick.cuvidCreateVideoParser(byref(self._parser), byref(settings)), "making a parser"
+            self._driver.video.cuvidCreateVideoParser(byref(self._parser), byref(settings)), "making a parser"
         )
 
     def feed(self, data: bytes, needed: bool) -> list[int]:
@@ -61,41 +60,30 @@ class Session:
         packet = self._packet
         packet.data, packet.size = data, len(data)
         packet.timestamp += 1
-        result = self._driver.quick.cuvidParseVideoData(self._parser, byref(packet))
+        result = self._driver.parse(self._parser, byref(packet))
         if self._failure is not None:
             failure, self._failure = self._failure, None
             raise failure
         check(result, "parsing a packet")
         return self._shown
 
-    def copy(self, surface: int, planes: list[Plane], row: int, stream: int) -> None:
-        """Wait for a picture, and queue its copy into a block's row."""
-        driver, format, copy = self._driver, self.format, self._copy
+    def copy(self, surface: int, target: Target | None, frame: int, stream: int) -> None:
+        """Wait for a picture, and queue its copy into one of the target's frames."""
+        driver, copy, result = self._driver, self._copy, 0
         address, pitch, self._map.stream = c_ulonglong(), c_uint(), stream
-        mapped = driver.slow.cuvidMapVideoFrame64(
-            self._decoder, surface, byref(address), byref(pitch), byref(self._map)
-        )
-        check(mapped, "reading a picture")
-        result = 0
-        copy.source_pitch, copy.source_x = pitch.value, format.left * (2 if format.extra_bits else 1)
-        for number, plane in enumerate(planes):
-            top = format.top // 2 if number and format.chroma == 1 else format.top
-            copy.source = address.value + (number * _even(format.height) + top) * pitch.value
-            copy.target = plane.address + row * plane.frame_bytes
-            copy.target_pitch = copy.row_bytes = plane.row_bytes
-            copy.rows = plane.rows
-            result |= driver.cuda.cuMemcpy2DAsync_v2(byref(copy), c_void_p(stream))
-        check(driver.quick.cuvidUnmapVideoFrame64(self._decoder, address) or result, "copying a picture")
+        arguments = (self._decoder, surface, byref(address), byref(pitch), byref(self._map))
+        check(driver.video.cuvidMapVideoFrame64(*arguments), "reading a picture")
+        if target is not None:
+            copy.source, copy.source_pitch = address.value, pitch.value
+            copy.target = target.address + frame * target.rows * target.row_bytes
+            copy.rows, copy.row_bytes, copy.target_pitch = target.rows, target.row_bytes, target.row_bytes
+            result = driver.cuda.cuMemcpy2DAsync_v2(byref(copy), c_void_p(stream))
+        check(driver.video.cuvidUnmapVideoFrame64(self._decoder, address) or result, "copying a picture")
 
-    def is_sound(self, surface: int, stream: int) -> bool:
-        """Wait for a picture, and say whether the engine decoded it without a fault."""
-        ask = self._driver.quick.cuvidGetDecodeStatus
-        if ask(self._decoder, surface, byref(self._status)):
-            return True  # it does not report on this codec
-        if self._status.status == cuvid.IN_PROGRESS:
-            self.copy(surface, [], 0, stream)
-            ask(self._decoder, surface, byref(self._status))
-        return self._status.status not in (cuvid.FAILED, cuvid.CONCEALED)
+    def status(self, surface: int) -> int:
+        """How decoding into this surface went. The driver may wait for the engine first."""
+        failed = self._driver.video.cuvidGetDecodeStatus(self._decoder, surface, byref(self._status))
+        return 0 if failed else int(self._status.status)  # it does not report on every codec
 
     def close(self) -> None:
         self._close_parser()
@@ -117,12 +105,12 @@ class Session:
         format = cuvid.Format.from_buffer_copy(cuvid.Format.from_address(address))
         self._release(-1)
         self.format = format
-        shape = (format.codec, format.width, format.height, format.chroma, format.extra_bits)
+        # Chroma needs even sizes, and a target of another size than the area would be resampled.
+        width, height = even(format.right), even(format.bottom)
+        shape = (format.codec, format.width, format.height, width, height, format.chroma, format.extra_bits)
         if shape != self._made_for or format.surfaces > self._surfaces:
             self._close_decoder()
             self._surfaces = format.surfaces + SPARE_SURFACES
-            # The whole coded picture, cropped only when copied: any other target would be resampled.
-            width, height = _even(format.width), _even(format.height)
             settings = cuvid.DecoderSettings(
                 format.width,
                 format.height,
@@ -136,7 +124,7 @@ class Session:
             settings.right = settings.target_width = width
             settings.bottom = settings.target_height = height
             check(
-                self._driver.slow.cuvidCreateDecoder(byref(self._decoder), byref(settings)),
+                self._driver.video.cuvidCreateDecoder(byref(self._decoder), byref(settings)),
                 "making a decoder",
             )
             self._made_for = shape
@@ -150,7 +138,7 @@ class Session:
             self._shown.append(-1)
             return 1
         self._release(picture.surface)
-        check(self._driver.slow.cuvidDecodePicture(self._decoder, c_void_p(address)), "decoding a picture")
+        check(self._driver.video.cuvidDecodePicture(self._decoder, c_void_p(address)), "decoding a picture")
         if self._shows_all:
             self._shown.append(picture.surface)
         return 1
@@ -162,14 +150,14 @@ class Session:
 
     def _close_parser(self) -> None:
         if self._parser:
-            self._driver.quick.cuvidDestroyVideoParser(self._parser)
+            self._driver.video.cuvidDestroyVideoParser(self._parser)
             self._parser = c_void_p()
 
     def _close_decoder(self) -> None:
         if self._decoder:
-            self._driver.slow.cuvidDestroyDecoder(self._decoder)
+            self._driver.video.cuvidDestroyDecoder(self._decoder)
         self._decoder, self._made_for = c_void_p(), ()
 
 
-def _even(size: int) -> int:
+def even(size: int) -> int:
     return size + size % 2

@@ -185,7 +185,7 @@ KINDS = {
     "gradual-refresh.mp4": lambda path: write(path, options=_x264("intra-refresh=1:bframes=0")),
     "all-intra.mp4": lambda path: write(path, options={"x264-params": "keyint=1"}),
     "slices.mp4": lambda path: write(path, options=_x264("slices=4:ref=8")),
-    "cropped.mp4": lambda path: write(path, options=_x264("crop-rect=0,4,6,2")),
+    "cropped.mp4": lambda path: write(path, options=_x264("crop-rect=0,0,6,2")),
     "lossless.mp4": lambda path: write(path, count=16, options={"qp": "0"}),
     "interlaced.ts": lambda path: write(path, options=_x264("interlaced=1")),
     "vp8.webm": lambda path: write(path, "libvpx"),

@@ -1,6 +1,7 @@
 """Both video decoders against a straight read."""
 
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -74,9 +75,17 @@ def test_built_clips_in_any_order(decoder, built, kind):
     check_every_frame(decoder, built(kind))
 
 
+def test_a_picture_cropped_at_the_top_is_right_or_declined(decoder, tmp_path):
+    path = write(tmp_path / "cropped.mp4", count=4, options={"x264-params": "crop-rect=0,4,6,2"})
+    for outcome, picture in zip(
+        read(decoder, path, load_index(path, None)), straight_read(path), strict=True
+    ):
+        assert (decoder.on_gpu and isinstance(outcome, Declined)) or same(outcome, picture)
+
+
 @pytest.mark.parametrize(("name", "track"), [*((name, None) for name in REAL), ("nasa_13013.mp4", 3)])
 def test_real_clips_in_any_order(decoder, data, request, name, track):
-    # Every frame alone takes minutes on a CPU with such long groups; the GPU machine's run does it.
+    # Every frame alone takes minutes on a CPU with such long groups, so only a GPU machine does it.
     scattered = 1000 if request.config.getoption("--require-gpu") else 8
     check_every_frame(decoder, str(data / "video_torchcodec" / name), track, scattered)
 
@@ -195,6 +204,8 @@ def sound_frames(decoder, path, source):
 @pytest.mark.parametrize("small", [0, 1 << 20], ids=["threads", "one thread"])
 def test_damage_spoils_the_frames_decoded_from_it(decoder, built, tmp_path, monkeypatch, kind, fill, small):
     monkeypatch.setattr(pyav, "_SMALL_PIXELS", small)
+    if fill is not bytes and decoder.on_gpu:
+        kind = "hevc.mkv"  # FFmpeg is the stricter on H.264, and NVDEC on HEVC
     index = load_index(built(kind), None)
     # The first predicted picture shows after three that are predicted from it.
     path = clips.spoilt(built(kind), tmp_path / kind, 1, fill)
@@ -272,9 +283,11 @@ def test_any_damage_gives_frames_or_our_error(built, tmp_path, kind, seed):
 def test_a_change_of_size_is_an_error_from_its_first_frame(decoder, built, tmp_path, size):
     other, path = write(tmp_path / "other.ts", count=5, size=size), tmp_path / "resized.ts"
     path.write_bytes(Path(built("b-frames.ts")).read_bytes() + Path(other).read_bytes())
-    assert sound_frames(decoder, str(path), built("b-frames.ts")) == list(range(40))
-    (error,) = read(decoder, str(path), load_index(str(path), None), [40])
-    assert f"#40 is {size[0]}x{size[1]}, but the video starts as 192x160" in str(error)
+    outcomes = read(decoder, str(path), load_index(str(path), None))
+    assert all(map(same, outcomes[:40], straight_read(built("b-frames.ts")))) and len(outcomes) == 45
+    for number, outcome in enumerate(outcomes[40:], 40):
+        assert isinstance(outcome, Declined) if decoder.on_gpu else f"resized.ts#{number} " in str(outcome)
+        assert re.search(f"{size[0]}x{size[1]}.*, but the video starts as 192x160", str(outcome))
 
 
 def test_a_file_replaced_after_indexing_is_an_error(decoder, tmp_path):

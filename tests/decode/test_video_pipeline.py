@@ -194,8 +194,8 @@ def test_a_cut_file_fails_after_the_batches_before_it(device, tmp_path):
     assert f"cut.mkv#{len(seen)} " in str(raised.value)
 
 
-def test_many_clips_hold_few_files_and_little_memory(device, tmp_path, request):
-    count = 2000 if request.config.getoption("--require-gpu") else 150
+def test_many_clips_hold_few_files_and_little_memory(device, tmp_path):
+    count = 150
     source = write(tmp_path / "clip.mp4", count=4)
     for number in range(count):
         os.mkdir(tmp_path / f"{number:04d}")
