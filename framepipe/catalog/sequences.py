@@ -15,7 +15,7 @@ from framepipe.catalog.pairing import Rows, pair_streams
 from framepipe.catalog.patterns import expand, not_found, some
 from framepipe.catalog.source import Media
 from framepipe.catalog.stacks import stack_length
-from framepipe.catalog.video_index import VIDEO_SUFFIXES, VideoIndex, load_index
+from framepipe.catalog.video_index import VIDEO_SUFFIXES, Indexes, index_all
 from framepipe.config.layer import absolute
 from framepipe.config.pair import Pair
 from framepipe.config.schema import Config
@@ -39,7 +39,7 @@ class Sequence:
 
 def find_sequences(config: Config, findings: Findings) -> Iterator[Sequence]:
     """A sequence for each root; or for each clip, where `img` names several."""
-    roots = _roots(config, findings)
+    roots, listed = _roots(config, findings), []
     for root, name in zip(roots, _root_names(roots), strict=True):
         with findings.noting():
             clip = None
@@ -48,10 +48,21 @@ def find_sequences(config: Config, findings: Findings) -> Iterator[Sequence]:
             listings, aligned = _list_root(root, clip, config, findings)
             if clip and "img" in listings and listings["img"].paths != [clip]:
                 raise ConfigError(f"root: '{clip}' is a file, and img doesn't match it", _ROOT_IS_A_FOLDER)
-            if len(listings) < len(config.streams):
-                continue
+            if len(listings) == len(config.streams):
+                listed.append((root, name, listings, aligned))
+    videos = index_all(
+        (path, config.streams[stream].track)
+        for _, _, listings, _ in listed
+        for stream, listing in listings.items()
+        if listing.holds_clips
+        for path, media in zip(listing.paths, listing.media, strict=True)
+        if media == Media.VIDEO
+    )
+    for root, name, listings, aligned in listed:
+        with findings.noting():
             if any(listing.holds_clips for listing in listings.values()):
-                yield from _clips(root, name if len(roots) > 1 else "", listings, aligned, config, findings)
+                own_name = name if len(roots) > 1 else ""
+                yield from _clips(root, own_name, listings, aligned, videos, config, findings)
             else:
                 yield Sequence(name, root, listings, pair_streams(listings, config, findings, aligned))
 
@@ -100,6 +111,7 @@ def _clips(
     root_name: str,
     listings: dict[str, Listing],
     aligned: frozenset[str],
+    videos: Indexes,
     config: Config,
     findings: Findings,
 ) -> Iterator[Sequence]:
@@ -108,7 +120,6 @@ def _clips(
         groups = _pair_clips(listings, aligned, config, findings)
     for group in groups:
         with findings.noting():
-            videos: dict[tuple[str, object], VideoIndex] = {}
             try:
                 opened = {name: _open(each, config.streams[name], videos) for name, each in group.items()}
             except DecodeError as error:
@@ -144,7 +155,7 @@ def _pair_clips(
     ]
 
 
-def _open(listing: Listing, stream: Stream, videos: dict[tuple[str, object], VideoIndex]) -> Listing:
+def _open(listing: Listing, stream: Stream, videos: Indexes) -> Listing:
     """A listing of one clip as the listing of its frames."""
     if not listing.holds_clips:
         return listing
@@ -154,7 +165,5 @@ def _open(listing: Listing, stream: Stream, videos: dict[tuple[str, object], Vid
         if length is None:
             raise DecodeError(f"'{path}' is one frame, among stacks of frames", "Leave it out with a glob.")
         return replace(listing, where=path, times=None, clip_length=length)
-    if (path, stream.track) not in videos:
-        videos[path, stream.track] = load_index(path, stream.track)
-    video = videos[path, stream.track]
+    video = videos[path, stream.track].result()
     return replace(listing, where=path, times=video.timestamps, clip_length=len(video), video=video)

@@ -3,6 +3,8 @@
 import io
 import json
 import os
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, fields
 from typing import Literal
 
@@ -29,6 +31,7 @@ PACKET = np.dtype(
     ]
 )
 _VERSION = 1
+_THREADS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +89,22 @@ def load_index(path: str, track: int | str | None) -> VideoIndex:
     except OSError as error:
         raise DecodeError(f"{path} cannot be read: {error.strerror}.") from None
     return index
+
+
+Indexes = dict[tuple[str, int | str | None], Future[VideoIndex]]
+"""By path and track. `result()` gives the index, or raises its error."""
+
+
+def index_all(tracks: Iterable[tuple[str, int | str | None]]) -> Indexes:
+    """Several at once: decoding a short clip's first picture takes longer than reading all its packets."""
+    pool = ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1), "framepipe-index")
+    try:
+        indexes = {track: pool.submit(load_index, *track) for track in dict.fromkeys(tracks)}
+        while wait(indexes.values(), timeout=0.1).not_done:  # Windows cannot interrupt an endless wait
+            pass
+        return indexes
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _serialise(index: VideoIndex, state: object) -> bytes:

@@ -239,6 +239,6 @@ def test_examine_reports_every_fault_and_keeps_what_pairs(scenes):
     (scenes / "s2/depth/1.png").unlink()
     touch(scenes, "s3/rgb/0.png")
     catalog, findings = examine(load_config(None, {"root": scenes / "*", "img": "rgb", "depth": "depth"}))
-    assert [type(fault) for fault in findings.faults] == [PairingError, ConfigError]
+    assert [type(fault) for fault in findings.faults] == [ConfigError, PairingError]
     assert re.search(r"s3.depth' does not exist", str(findings.faults[1]))
     assert len(catalog) == 6
