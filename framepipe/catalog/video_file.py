@@ -25,13 +25,17 @@ _ANY_METADATA: dict[str, Any] = (
 )
 
 
-def open_video(path: str) -> InputContainer:
+def open_video(path: str, probe: bool = True) -> InputContainer:
+    """`probe` lets FFmpeg decode a little to learn each track's format, which is most of the cost."""
+    options = {"protocol_whitelist": "file", "format_whitelist": _CONTAINERS}
+    if not probe:
+        options["codec_whitelist"] = "none"
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):  # opening a pipe would wait for ever
             raise DecodeError(f"{path} is not a regular file.", "Save the video to a file first.")
         return av.open(
             f"file:{os.path.abspath(path)}",
-            container_options={"protocol_whitelist": "file", "format_whitelist": _CONTAINERS},
+            container_options=options,
             **_ANY_METADATA,
         )
     except OSError as error:
@@ -41,6 +45,11 @@ def open_video(path: str) -> InputContainer:
             f"{path} cannot be opened as a video, so it has no frame 0: {error.strerror}.",
             "It is damaged, cut short, or no video (a playlist is not read). Copy or export it again.",
         ) from None
+
+
+def needs_probe(container: str, codec: str) -> bool:
+    """MP4 gives every timestamp, and these codecs state their own format."""
+    return container != "mov" or codec not in ("h264", "hevc")
 
 
 def find_track(container: InputContainer, path: str, track: int | str | None) -> VideoStream:

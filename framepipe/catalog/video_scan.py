@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from framepipe.catalog import video_nal
 from framepipe.catalog.video_damage import first_break, has_ffv1_checksums
-from framepipe.catalog.video_file import Packet, find_track, open_video, packets_of
+from framepipe.catalog.video_file import Packet, find_track, needs_probe, open_video, packets_of
 from framepipe.catalog.video_index import HIDDEN, PACKET, VideoIndex
 from framepipe.catalog.video_order import NO_TIME, ROW, Ordering, start_packets, stretches
 from framepipe.errors import DecodeError
@@ -26,7 +26,7 @@ _MOST_MISSING = 1 << 20
 
 
 def scan(path: str, track: int | str | None) -> VideoIndex:
-    with open_video(path) as container, open(path, "rb") as file:
+    with _open(path, track) as container, open(path, "rb") as file:
         stream = find_track(container, path, track)
         reader = _Reader(container, stream, file)
         rows = np.fromiter(reader.rows(), ROW)
@@ -89,6 +89,17 @@ def scan(path: str, track: int | str | None) -> VideoIndex:
     )
 
 
+def _open(path: str, track: int | str | None) -> InputContainer:
+    if path.lower().endswith((".mp4", ".mov")):
+        with contextlib.ExitStack() as closing:
+            container = closing.enter_context(open_video(path, probe=False))
+            codec = find_track(container, path, track).codec_context.codec.canonical_name
+            if not needs_probe(container.format.name.split(",")[0], codec):
+                closing.pop_all()
+                return container
+    return open_video(path)
+
+
 class _Reader:
     """One pass over a track. It decodes up to the first picture, which alone has the true format."""
 
@@ -100,6 +111,7 @@ class _Reader:
         self.extradata = self._decoder.extradata or b""
         self.payload_offset = {"mov": 0, "matroska": 4, "avi": 0}.get(self.container)
         self.picture: av.VideoFrame | None = None
+        self._hurry = self.container == "mov"  # a packet is a whole picture, so it need not wait for the next
         self.irregular: str | None = None
         self.failed = self.checksummed = False
 
@@ -137,7 +149,11 @@ class _Reader:
     def _decode(self, packet: Packet | None) -> None:
         if self.picture is None:
             with contextlib.suppress(av.FFmpegError):
-                self.picture = next(iter(self._decoder.decode(packet)), None)
+                pictures = self._decoder.decode(packet)
+                if self._hurry and not pictures and packet and packet.is_keyframe and not packet.is_discard:
+                    pictures = self._decoder.decode(None)
+                    self._decoder.flush_buffers()
+                self.picture = next(iter(pictures), None)
 
 
 def _before_break(rows: NDArray[np.void], broken_at: int | None, container: str) -> NDArray[np.void]:

@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from framepipe.config.stream import Stream
-from framepipe.convert.arithmetic import divide, widen
+from framepipe.convert.arithmetic import constant, widen
 from framepipe.decode.block import Block
 from framepipe.device.kernels import Kernels, load_kernels
+from framepipe.device.transfer import device_empty
 from framepipe.errors import DeviceError
 
 KERNELS = Path(__file__).with_suffix(".cu")
@@ -49,7 +50,9 @@ def to_rgb(block: Block, stream: Stream, deep: bool) -> Block:
     bits = 16 if deep and block.bits > 8 else 8
     rule = rule_for(stream.matrix or block.yuv.matrix, _is_full_range(block, stream), block.bits, bits)
     luma, chroma = block.pixels, block.chroma
-    rgb = luma.new_empty((len(luma), 3, *luma.shape[2:]), dtype=torch.uint8 if bits == 8 else torch.int16)
+    rgb = device_empty(
+        (len(luma), 3, *luma.shape[2:]), torch.uint8 if bits == 8 else torch.int16, luma.device
+    )
     if luma.is_cuda and (kernels := _kernels(luma.device)):
         convert_with_kernel(luma, chroma, rgb, rule, kernels)
     elif luma.is_cuda or bits > 8:
@@ -62,20 +65,26 @@ def to_rgb(block: Block, stream: Stream, deep: bool) -> Block:
 def to_luma(block: Block, stream: Stream) -> tuple[Block, dict[int, str]]:
     """Depth from luma, and by row why a frame is no depth. Limited range widens, unrounded, to float32."""
     assert block.chroma is not None
-    level, faults = 1 << block.bits - 8, {}
-    if stream.channel is None:
-        u, v = widen(block.chroma).unbind(1)
-        tinted = (torch.minimum(u, v) < 124 * level) | (torch.maximum(u, v) > 132 * level)
-        samples = u.shape[1] * u.shape[2]
-        counts = enumerate(tinted.sum((1, 2)).tolist())
-        faults = {
-            row: _COLOUR_MAPPED.format(count / samples) for row, count in counts if 100 * count > samples
-        }
+    luma, level = block.pixels, 1 << block.bits - 8
+    faults = _colour_mapped(block.chroma, level) if stream.channel is None else {}
     if _is_full_range(block, stream):
         return replace(block, chroma=None, yuv=None), faults
-    above_black = widen(block.pixels).float().sub_(16 * level).clamp_(0, 219 * level)
-    widened = divide(above_black.mul_((1 << block.bits) - 1), 219 * level)
-    return replace(block, pixels=widened, bits=0, chroma=None, yuv=None), faults
+    wide = device_empty(luma.shape, torch.float32, luma.device).copy_(
+        widen(luma) if block.bits == 16 else luma
+    )
+    wide.sub_(16 * level).clamp_(0, 219 * level).mul_((1 << block.bits) - 1).div_(constant(219 * level, wide))
+    return replace(block, pixels=wide, bits=0, chroma=None, yuv=None), faults
+
+
+def _colour_mapped(chroma: Tensor, level: int) -> dict[int, str]:
+    low, high = 124 * level, 132 * level
+    least, most = torch.stack((chroma.amin(), chroma.amax())).tolist()
+    if low <= least and most <= high:  # the usual case, found without a temporary
+        return {}
+    u, v = widen(chroma).unbind(1)
+    tinted = (torch.minimum(u, v) < low) | (torch.maximum(u, v) > high)
+    samples, counts = tinted[0].numel(), enumerate(tinted.sum((1, 2), dtype=torch.int32).tolist())
+    return {row: _COLOUR_MAPPED.format(count / samples) for row, count in counts if 100 * count > samples}
 
 
 @functools.cache

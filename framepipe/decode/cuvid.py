@@ -33,6 +33,8 @@ PREFER_HARDWARE = 4
 IN_PROGRESS, FAILED, CONCEALED = 1, 8, 9
 DEVICE_MEMORY = 2
 _OUT_OF_MEMORY = 2
+KEEP_GIL: tuple[str, ...] = ()
+"""Calls that never wait: taking the GIL back would cost more than they do."""
 
 Callback = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
 
@@ -144,9 +146,10 @@ class Driver:
         windows = sys.platform == "win32"
         video, cuda = ("nvcuvid.dll", "nvcuda.dll") if windows else ("libnvcuvid.so.1", "libcuda.so.1")
         try:
-            self.video, self.cuda = ctypes.CDLL(video), ctypes.CDLL(cuda)
-            # These never wait, so they keep the GIL: taking it back would cost more than they do.
-            self.parse, self._quick = ctypes.PyDLL(video).cuvidParseVideoData, ctypes.PyDLL(cuda)
+            self.video, self.cuda, self._quick = ctypes.CDLL(video), ctypes.CDLL(cuda), ctypes.PyDLL(cuda)
+            for name in KEEP_GIL:
+                library, path = (self.video, video) if name.startswith("cuvid") else (self.cuda, cuda)
+                setattr(library, name, getattr(ctypes.PyDLL(path), name))
         except OSError as error:
             raise DeviceError(
                 f"The NVIDIA driver's video library could not be loaded: {error}",

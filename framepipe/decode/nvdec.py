@@ -15,6 +15,7 @@ from framepipe.decode.nvdec_session import Target, even
 from framepipe.decode.protocol import Appetite, Declined, Decoder, Outcome, Request
 from framepipe.decode.video_cursor import Pool, lost, start_of
 from framepipe.decode.video_planes import layout_of
+from framepipe.device.transfer import device_empty
 from framepipe.errors import DecodeError, DeviceError
 
 _GROUP = 32
@@ -122,7 +123,7 @@ class Nvdec(Decoder):
         layout, height, width = layout_of(index.pixel_format), even(index.height), even(index.width)
         across, down = layout.subsampling or (0, 0)
         rows = height + (2 * height // (across * down) if layout.subsampling else 0)
-        surfaces = torch.empty((len(frames), rows, width), dtype=layout.dtype, device=self._device)
+        surfaces = device_empty((len(frames), rows, width), layout.dtype, self._device)
         target = Target(surfaces.data_ptr(), rows, width * surfaces.element_size())
         stream = torch.cuda.current_stream(self._device).cuda_stream
         with self._pool.borrow(path, index, frames[0]) as cursor:

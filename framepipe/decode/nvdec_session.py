@@ -60,7 +60,7 @@ class Session:
         packet = self._packet
         packet.data, packet.size = data, len(data)
         packet.timestamp += 1
-        result = self._driver.parse(self._parser, byref(packet))
+        result = self._driver.video.cuvidParseVideoData(self._parser, byref(packet))
         if self._failure is not None:
             failure, self._failure = self._failure, None
             raise failure

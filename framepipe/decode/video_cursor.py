@@ -111,7 +111,7 @@ class Pool(Generic[C]):
     def borrow(self, path: str, index: VideoIndex, frame: int) -> Iterator[C]:
         with self._lock:
             self._busy += 1
-            self._limit = max(self._limit, self._busy + self._busy // 2 + 1)
+            self._limit = max(self._limit, self._busy + self._busy // 4 + 1)
             cursor = self._choose(path, index, frame)
             if cursor is None:
                 cursor = self._make()

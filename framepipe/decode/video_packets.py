@@ -5,7 +5,7 @@ import os
 import av
 import numpy as np
 
-from framepipe.catalog.video_file import Packet, find_track, open_video, packets_of
+from framepipe.catalog.video_file import Packet, find_track, needs_probe, open_video, packets_of
 from framepipe.catalog.video_index import VideoIndex
 from framepipe.errors import DecodeError
 
@@ -37,7 +37,7 @@ class Demuxed:
         self._container.close()
 
     def _open(self) -> None:
-        self._container = open_video(self._path)
+        self._container = open_video(self._path, needs_probe(self._index.container, self._index.codec))
         self.stream = find_track(self._container, self._path, self._index.stream)
         self._packets, self._next = packets_of(self._container, self.stream), 0
 
