@@ -126,7 +126,8 @@ def _scale(config: Config, colours: Colorize) -> tuple[Picture, str, str] | None
         return None
     ramp = colorize(torch.linspace(0, 1, 256).view(1, 1, 1, -1), near=0, far=1, colormap=colours.colormap)
     unit = "m" if in_metres(config.depth) else "as stored"
-    return _on_host(ramp), f"{colours.near:.4g}", f"{colours.far:.4g} {unit}; holes are black"
+    near, far = (f"{float(f'{end:.4g}'):g}" for end in (colours.near, colours.far))  # 14070, not 1.407e+04
+    return _on_host(ramp), near, f"{far} {unit}; holes are black"
 
 
 def _on_host(pictures: Tensor) -> Picture:
