@@ -240,5 +240,5 @@ def test_examine_reports_every_fault_and_keeps_what_pairs(scenes):
     touch(scenes, "s3/rgb/0.png")
     catalog, findings = examine(load_config(None, {"root": scenes / "*", "img": "rgb", "depth": "depth"}))
     assert [type(fault) for fault in findings.faults] == [ConfigError, PairingError]
-    assert re.search(r"s3.depth' does not exist", str(findings.faults[1]))
+    assert re.search(r"s3.depth' does not exist", str(findings.faults[0]))
     assert len(catalog) == 6
