@@ -33,11 +33,9 @@ def open_video(path: str, probe: bool = True) -> InputContainer:
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):  # opening a pipe would wait for ever
             raise DecodeError(f"{path} is not a regular file.", "Save the video to a file first.")
-        return av.open(
-            f"file:{os.path.abspath(path)}",
-            container_options=options,
-            **_ANY_METADATA,
-        )
+        url = f"file:{os.path.abspath(path)}"
+        container: InputContainer = av.open(url, "r", container_options=options, **_ANY_METADATA)
+        return container
     except OSError as error:
         raise DecodeError(f"{path} cannot be read: {error.strerror}.") from None
     except av.FFmpegError as error:

@@ -131,7 +131,7 @@ class _Reader:
                     packet.is_keyframe and video_nal.stands_alone(self.codec, data, prefix),
                     not packet.is_discard and (self.codec != "vp8" or bool(data[0] & 0x10)),
                     packet.is_corrupt or (prefix > 0 and video_nal.is_broken(self.codec, data, prefix)),
-                    prefix > 0 and data[-2:] == b"\0\0",
+                    prefix > 0 and not any(data[-2:]),
                 )
         except av.FFmpegError:
             self.failed = True

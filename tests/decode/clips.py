@@ -146,6 +146,20 @@ def _joined(path):
     return str(path)
 
 
+def _edited(path, spans=((26, 33), (3, 15), (5, 20))):
+    """An edit list that plays these runs of frames, so that some packets come twice."""
+    data = bytearray(Path(write(path, options=_OPEN)).read_bytes())
+    at = data.rindex(b"elst") - 4
+    (size,), (delay,) = struct.unpack_from(">I", data, at), struct.unpack_from(">i", data, at + 20)
+    (ticks,) = struct.unpack_from(">I", data, data.rindex(b"mvhd") + 16)
+    edits = [struct.pack(">3i", (b - a) * ticks // 25, delay + 512 * a, 1 << 16) for a, b in spans]
+    box = struct.pack(">I4s2I", 16 + 12 * len(edits), b"elst", 0, len(edits)) + b"".join(edits)
+    for parent in (data.rindex(name) - 4 for name in (b"moov", b"trak", b"edts")):
+        struct.pack_into(">I", data, parent, struct.unpack_from(">I", data, parent)[0] + len(box) - size)
+    path.write_bytes(data[:at] + box + data[at + size :])
+    return str(path)
+
+
 def _without_pts(number, packet):
     packet.pts = packet.dts = int(number / (25 * packet.time_base))
     return packet
@@ -168,6 +182,7 @@ KINDS = {
     "fragmented.mp4": lambda path: write(path, muxer={"movflags": "frag_keyframe+empty_moov"}),
     "live.mkv": lambda path: write(path, muxer={"live": "1"}),
     "edit-list.mp4": lambda path: remux(write(path.with_name("whole.mp4")), path, _shifted(-15)),
+    "three-edits.mp4": _edited,
     "late.mkv": lambda path: write(path, times=range(500, 540)),
     "late.mp4": lambda path: write(path, times=range(500, 540)),
     "no-pts.mp4": lambda path: remux(write(path.with_name("timed.mp4")), path, _without_pts),
@@ -195,6 +210,8 @@ KINDS = {
     "hevc-422-10.mp4": lambda path: write(path, "libx265", 14, pix_fmt="yuv422p10le"),
     "mpeg2.ts": lambda path: write(path, "mpeg2video", options={"g": "12", "bf": "2"}),
     "mpeg2.mpg": lambda path: write(path, "mpeg2video", options={"g": "12", "bf": "2"}),
+    "mpeg2.mxf": lambda path: write(path, "mpeg2video", 14, options={"bf": "2"}),
+    "wmv2.wmv": lambda path: write(path, "wmv2", 14),
     "mpeg4.avi": lambda path: write(path, "mpeg4", options={"g": "12", "bf": "2"}),
     "mjpeg.avi": lambda path: write(path, "mjpeg", 20, pix_fmt="yuvj422p"),
     "prores.mov": lambda path: write(path, "prores", 10, pix_fmt="yuv422p10le"),
