@@ -2,10 +2,10 @@
 
 import ctypes
 import sys
+import threading
 from abc import abstractmethod
 from collections.abc import Iterator
 from itertools import groupby
-from queue import SimpleQueue
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -21,12 +21,13 @@ from framepipe.decode.files import Files, parts_within, read_files
 from framepipe.decode.jpeg_file import JpegInfo
 from framepipe.decode.picture import undecodable
 from framepipe.decode.protocol import Appetite, Declined, Decoder, Outcome, Request
-from framepipe.device.transfer import wait
+from framepipe.device.transfer import device_empty, wait
 from framepipe.errors import DecodeError, DeviceError
 
 # Grey; CMYK; and YCbCr as 4:4:4, 4:4:0, 4:2:2, 4:2:0 and 4:1:1.
 _SAMPLINGS = {(0x11,), (0x22,), (0x11,) * 4, *((luma, 0x11, 0x11) for luma in (0x11, 0x12, 0x21, 0x22, 0x41))}
 _MOST_THREADS = 8  # for Huffman decoding, on GPUs without JPEG engines
+_MOST_SPARE_BYTES = 1 << 27
 
 
 class Codec(Protocol):
@@ -41,16 +42,18 @@ class Codec(Protocol):
     def close(self) -> None: ...
 
 
+_spare: dict[tuple[str, torch.device, int], Codec] = {}
+"""Starting a GPU's JPEG engines takes over a second, so a closed decoder leaves its codec for the next."""
+
+
 class GpuJpeg(Decoder):
     name: ClassVar[str]
     media: ClassVar[frozenset[Media]] = frozenset({Media.JPEG})
     on_gpu: ClassVar[bool] = True
     group: ClassVar[int] = 128
     """Files a request."""
-    lanes: ClassVar[int] = 2
-    """Requests at once: one reads its files while the library works on the other's."""
-    instances: ClassVar[int] = 1
-    """Of the library's decoder. Each takes a third of a second to start, and they share the same engines."""
+    lanes: ClassVar[int] = 3
+    """Requests at once: the others read their files while the library works on one."""
 
     def __init__(self, device: torch.device, threads: int) -> None:
         if device.type != "cuda" or torch.version.hip:
@@ -58,11 +61,11 @@ class GpuJpeg(Decoder):
                 f"{self.name} decodes on an NVIDIA GPU, and the device is {str(device)!r}.",
                 "Set decoder: auto or cpu.",
             )
-        self._device, self._threads = device, min(max(threads // self.instances, 1), _MOST_THREADS)
-        self._idle: SimpleQueue[Codec] = SimpleQueue()
+        self._device, self._threads = device, min(threads, _MOST_THREADS)
+        self._key = (self.name, device, self._threads)
+        self._turn, self._most_bytes, self._closed = threading.Lock(), 0, False
         with torch.cuda.device(device):
-            for _ in range(self.instances):
-                self._idle.put(self._open())
+            self._codec = _spare.pop(self._key, None) or self._open()
 
     @abstractmethod
     def _open(self) -> Codec:
@@ -83,8 +86,15 @@ class GpuJpeg(Decoder):
         ]
 
     def close(self) -> None:
-        while not self._idle.empty():
-            self._idle.get().close()
+        if self._closed:
+            return
+        self._closed = True
+        # A library's buffers only grow, so one that has met large frames is not worth its memory.
+        if (
+            self._most_bytes > _MOST_SPARE_BYTES
+            or _spare.setdefault(self._key, self._codec) is not self._codec
+        ):
+            self._codec.close()
 
     def _decode_files(self, files: Files, limit: int) -> list[Outcome]:
         contents = files.contents()
@@ -98,16 +108,15 @@ class GpuJpeg(Decoder):
         rows, headers = list(taken), list(taken.values())
         sizes = np.array([3 * header.width * header.height for header in headers], np.int64)
         for part in parts_within(2 * sizes, limit):  # the libraries keep about two copies of their own
-            out = torch.empty(int(sizes[part].sum()), dtype=torch.uint8, device=self._device)
-            codec = self._idle.get()
+            out = device_empty((int(sizes[part].sum()),), torch.uint8, self._device)
             try:
-                decoded = codec.decode([contents[row] for row in rows[part]], headers[part], out)
+                with self._turn:
+                    self._most_bytes = max(self._most_bytes, len(out))
+                    decoded = self._codec.decode([contents[row] for row in rows[part]], headers[part], out)
             finally:
-                self._idle.put(codec)
                 wait(self._device)  # torch does not know that the library is using the files' buffer
-            for row, frame, sound in zip(
-                rows[part], _frames(out, headers[part], codec.planar), decoded, strict=True
-            ):
+            frames = _frames(out, headers[part], self._codec.planar)
+            for row, frame, sound in zip(rows[part], frames, decoded, strict=True):
                 outcomes[row] = frame if sound else undecodable(files.paths[row], "its image data is damaged")
         return [outcomes[row] for row in range(len(contents))]
 

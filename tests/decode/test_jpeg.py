@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from framepipe import DeviceError, Pipeline
-from framepipe.decode import jpeg_file
+from framepipe.decode import gpu_jpeg, jpeg_file
 from framepipe.decode.choose import open_decoder
 from framepipe.decode.gpu_jpeg import check_driver, why_declined
 from tests.decode.still_files import by_pillow, exif, noise, on_host, request, samples, write
@@ -175,7 +175,7 @@ def test_headers_are_read_right(width, height, orientation, progressive, junk):
 @pytest.mark.parametrize("name", GPU_DECODERS)
 def test_pixels_do_not_depend_on_the_group_or_the_thread(tmp_path, name):
     paths = folder(tmp_path, [*TAKEN.values(), *(jpeg(saturated(96, 128, seed)) for seed in range(150))])
-    decoder = open_decoder(name, CUDA, 4)
+    decoder = open_decoder(name, CUDA, 8)
     alone = [samples(decoder.decode(request([path]))[0]) for path in paths]
     together = {}
 
@@ -196,15 +196,15 @@ def test_pixels_do_not_depend_on_the_group_or_the_thread(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", GPU_DECODERS)
-def test_close_leaves_no_thread_or_descriptor(tmp_path, name):
+def test_reopening_adds_no_thread_or_descriptor(tmp_path, name):
     paths, process = folder(tmp_path, TAKEN.values()), psutil.Process()
     held, decoders = [], []
-    for _ in range(2):
+    for _ in range(4):
         decoders.append(open_decoder(name, CUDA, 8))
         assert_close(samples(decoders[-1].decode(request(paths))[0]), libjpeg(PLAIN))
         decoders[-1].close()
         held.append((process.num_threads(), process.num_handles() if psutil.WINDOWS else process.num_fds()))
-    assert (np.array(held[-1]) <= held[0]).all(), held  # the first round starts the driver's own
+    assert (np.array(held[-1]) <= held[0]).all(), held  # the first round starts what the process keeps
 
 
 @pytest.mark.gpu
@@ -217,5 +217,6 @@ def test_a_library_too_new_for_the_driver_names_the_build_to_install():
 @pytest.mark.skipif(sys.platform != "linux", reason="DALI exists for Linux only")
 def test_a_missing_library_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "nvidia.dali", None)
+    monkeypatch.setattr(gpu_jpeg, "_spare", {})
     with pytest.raises(DeviceError, match=r'pip install "nvidia-dali-cuda1[23]0'):
         open_decoder("dali", CUDA, 1)
