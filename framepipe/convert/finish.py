@@ -25,7 +25,7 @@ class Finisher:
         self._image = stream.kind == "image"
         self._bytes_as_they_are = self._image and stream.dtype in (None, "uint8")
         self._ranged = isinstance(stream.encoding, FrameRange)
-        self._lookups: dict[tuple[torch.dtype, int], Callable[[Tensor], Finished]] = {}
+        self._lookups: dict[tuple[torch.dtype, int, bool], Callable[[Tensor], Finished]] = {}
 
     def __call__(self, block: Block) -> Finished:
         """Values, and for all but an image their validity: contiguous, and in storage of their own."""
@@ -35,7 +35,7 @@ class Finisher:
         if self._bytes_as_they_are and block.bits == 8 and pixels.dtype == torch.uint8:
             return _copy_on_host(pixels) if pixels.is_cpu else _copy(pixels), None
         if pixels.dtype in _CODES and not (self._ranged and block.value_range is not None):
-            key = pixels.dtype, block.bits
+            key = pixels.dtype, block.bits, block.limited
             if key not in self._lookups:
                 self._lookups[key] = self._lookup(*key)
             return self._lookups[key](pixels)
@@ -44,8 +44,8 @@ class Finisher:
             return _copy(values.expand(pixels.shape)), None
         return values.contiguous(), valid.contiguous()
 
-    def _lookup(self, codes: torch.dtype, bits: int) -> Callable[[Tensor], Finished]:
-        values, valid = tabulate(self._stream, codes, bits)
+    def _lookup(self, codes: torch.dtype, bits: int, limited: bool) -> Callable[[Tensor], Finished]:
+        values, valid = tabulate(self._stream, codes, bits, limited)
         if self._device.type != "cpu":
             return DeviceLookup(values, valid, kernels_if_possible(KERNELS, self._device))
         return HostLookup(

@@ -19,10 +19,10 @@ KERNELS = Path(__file__).with_suffix(".cu")
 Finished = tuple[Tensor, Tensor | None]
 
 
-def tabulate(stream: Stream, codes: torch.dtype, bits: int) -> Finished:
+def tabulate(stream: Stream, codes: torch.dtype, bits: int, limited: bool = False) -> Finished:
     """The value and the validity of every code, on the host."""
     every_code = torch.arange(1 << 8 * codes.itemsize, device="cpu").to(codes)
-    values, valid = apply_rule(Block(every_code.view(1, 1, 1, -1), bits), stream)
+    values, valid = apply_rule(Block(every_code.view(1, 1, 1, -1), bits, limited=limited), stream)
     return values.flatten(), None if valid is None else valid.flatten()
 
 

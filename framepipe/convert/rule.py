@@ -3,6 +3,8 @@
 Only operations that IEEE 754 rounds exactly run on a device, so every device gives the same bits.
 """
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -17,6 +19,7 @@ _UNKNOWN_FLOW = 1e9  # Middlebury's mark
 
 def apply_rule(block: Block, stream: Stream) -> tuple[Tensor, Tensor | None]:
     """Values and validity. The values may share the block's memory."""
+    block = full_range(block)
     stored = widen(block.pixels)
     dtype = delivered_dtype(block, stream)
     if stream.kind == "image":
@@ -38,6 +41,15 @@ def apply_rule(block: Block, stream: Stream) -> tuple[Tensor, Tensor | None]:
     for each in listed:
         valid &= ~each
     return torch.where(valid, values, 0).to(dtype), valid
+
+
+def full_range(block: Block) -> Block:
+    """Limited-range luma widened, unrounded and clamped. It is fractional, but still spans its `bits`."""
+    if not block.limited:
+        return block
+    level = 1 << block.bits - 8
+    above_black = (widen(block.pixels).float() - 16 * level).clamp_(0, 219 * level)
+    return replace(block, pixels=divide(above_black.mul_((1 << block.bits) - 1), 219 * level), limited=False)
 
 
 def delivered_dtype(block: Block, stream: Stream) -> torch.dtype:

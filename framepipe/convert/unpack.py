@@ -11,6 +11,7 @@ from framepipe.convert import packing, yuv
 from framepipe.convert.arithmetic import widen
 from framepipe.convert.geometry import Turn, cut_region
 from framepipe.convert.refusal import Refusal, describe
+from framepipe.convert.rule import full_range
 from framepipe.decode.block import Block
 
 Faults = dict[int, str]
@@ -72,11 +73,11 @@ def _from_yuv(block: Block, stream: Stream) -> tuple[Block, Faults]:
             block, stream, deep=stream.kind != "image" or stream.dtype not in (None, "uint8")
         ), {}
     luma, faults = yuv.to_luma(block, stream)
-    if luma.pixels.is_floating_point() and stream.kind != "depth":
-        codes = luma.pixels.round().int()
-        luma = replace(luma, pixels=codes.to(torch.uint8 if block.bits <= 8 else torch.int16))
-    # Widened luma is fractional, but still spans the codes of its bit depth.
-    return replace(luma, bits=block.bits), faults
+    if stream.kind != "depth" and luma.limited:
+        codes = full_range(luma).pixels.round().int().to(luma.pixels.dtype)
+        return replace(luma, pixels=codes, limited=False), faults
+    # What follows checks an encoding, or a dtype of whole numbers, against the widened values.
+    return full_range(luma) if stream.encoding or stream.dtype in _WHOLE_NUMBERS else luma, faults
 
 
 def _one_channel(block: Block, channel: int | str) -> Block:

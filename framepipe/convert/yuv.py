@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from framepipe.config.stream import Stream
-from framepipe.convert.arithmetic import constant, widen
+from framepipe.convert.arithmetic import widen
 from framepipe.decode.block import Block
 from framepipe.device.kernels import Kernels, load_kernels
 from framepipe.device.transfer import device_empty
@@ -63,17 +63,10 @@ def to_rgb(block: Block, stream: Stream, deep: bool) -> Block:
 
 
 def to_luma(block: Block, stream: Stream) -> tuple[Block, dict[int, str]]:
-    """Depth from luma, and by row why a frame is no depth. Limited range widens, unrounded, to float32."""
+    """Depth from luma, and by row why a frame is no depth."""
     assert block.chroma is not None
-    luma, level = block.pixels, 1 << block.bits - 8
-    faults = _colour_mapped(block.chroma, level) if stream.channel is None else {}
-    if _is_full_range(block, stream):
-        return replace(block, chroma=None, yuv=None), faults
-    wide = device_empty(luma.shape, torch.float32, luma.device).copy_(
-        widen(luma) if block.bits == 16 else luma
-    )
-    wide.sub_(16 * level).clamp_(0, 219 * level).mul_((1 << block.bits) - 1).div_(constant(219 * level, wide))
-    return replace(block, pixels=wide, bits=0, chroma=None, yuv=None), faults
+    faults = _colour_mapped(block.chroma, 1 << block.bits - 8) if stream.channel is None else {}
+    return replace(block, chroma=None, yuv=None, limited=not _is_full_range(block, stream)), faults
 
 
 def _colour_mapped(chroma: Tensor, level: int) -> dict[int, str]:

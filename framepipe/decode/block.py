@@ -39,6 +39,8 @@ class Block:
     """The EXIF orientation, 1 to 8, that is still to be applied."""
     value_range: Tensor | None = None
     """`[N,2]` float64 on the host: the lowest and highest value, where a frame states them; else NaN."""
+    limited: bool = False
+    """Whether the pixels are limited-range luma, which is widened only on delivery: codes are compact."""
 
     @property
     def nbytes(self) -> int:

@@ -24,7 +24,13 @@ def gather(frames: Sequence[Frame], device: torch.device) -> list[Block]:
         hand_over(block.pixels)
         before, form = (
             form,
-            (block.pixels.shape[1:], block.pixels.dtype, block.bits, block.value_range is None),
+            (
+                block.pixels.shape[1:],
+                block.pixels.dtype,
+                block.bits,
+                block.limited,
+                block.value_range is None,
+            ),
         )
         if form != before:
             alike.append([])

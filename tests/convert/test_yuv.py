@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 
 from framepipe.config.stream import Stream
 from framepipe.convert import yuv
+from framepipe.convert.finish import Finisher
+from framepipe.convert.rule import full_range
 from framepipe.decode.block import Block, Yuv
 from framepipe.device.kernels import load_kernels
 
@@ -109,18 +111,18 @@ def test_limited_luma_is_widened_unrounded_and_clamped(device, bits):
     depth, faults = yuv.to_luma(grey(bits, device), DEPTH)
     level, top = 1 << bits - 8, (1 << bits) - 1
     wanted = ((np.arange(top + 1) - 16 * level) * top / (219 * level)).clip(0, top)
-    found = depth.pixels.flatten().cpu().numpy()
+    found = Finisher(DEPTH, device)(depth)[0].flatten().cpu().numpy()
     assert not faults and found.dtype == np.float32
     assert (found[16 * level], found[235 * level]) == (0, top)
     np.testing.assert_allclose(found, wanted, rtol=2e-7)
-    assert torch.equal(depth.pixels.cpu(), yuv.to_luma(grey(bits, "cpu"), DEPTH)[0].pixels)
+    assert np.array_equal(found, full_range(depth).pixels.flatten().cpu())
 
 
 def test_full_range_luma_keeps_its_codes(device):
     told = Stream(path="v", kind="depth", range="full")
     for block, stream in ((grey(10, device, full=True), DEPTH), (grey(10, device), told)):
         depth, _ = yuv.to_luma(block, stream)
-        assert depth.bits == 10 and depth.pixels.flatten().tolist() == list(range(1024))
+        assert not depth.limited and depth.pixels.flatten().tolist() == list(range(1024))
 
 
 @pytest.mark.parametrize("bits", [8, 10])
