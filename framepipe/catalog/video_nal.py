@@ -33,7 +33,7 @@ def parameter_sets(codec: str, extradata: bytes) -> bytes:
     if not length_bytes(codec, extradata):
         return extradata
     hevc = codec == "hevc"
-    found, at = [b""], 23 if hevc else 5
+    found, at = [], 23 if hevc else 5
     for _ in range(int.from_bytes(extradata[22:23], "big") if hevc else 2):
         count = int.from_bytes(extradata[at + 1 : at + 3] if hevc else extradata[at : at + 1], "big")
         at += 3 if hevc else 1
@@ -41,7 +41,7 @@ def parameter_sets(codec: str, extradata: bytes) -> bytes:
             first = at + 2
             at = first + int.from_bytes(extradata[at:first], "big")
             found.append(extradata[first:at])
-    return START_CODE.join(found)
+    return b"".join(START_CODE + unit for unit in found if unit)
 
 
 def is_broken(codec: str, packet: memoryview, prefix: int) -> bool:

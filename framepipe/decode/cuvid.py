@@ -30,11 +30,9 @@ SURFACE_FORMATS = {0: 0, 1: 0, 2: 4, 3: 2}
 """By chroma format, for 8 bits. The 16-bit format is the next number."""
 HAS_TIMESTAMP, END_OF_PICTURE = 2, 8
 PREFER_HARDWARE = 4
-IN_PROGRESS, FAILED, CONCEALED = 1, 8, 9
+IN_PROGRESS, DONE, FAILED, CONCEALED = 1, 2, 8, 9
 DEVICE_MEMORY = 2
 _OUT_OF_MEMORY = 2
-KEEP_GIL: tuple[str, ...] = ()
-"""Calls that never wait: taking the GIL back would cost more than they do."""
 
 Callback = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
 
@@ -146,10 +144,9 @@ class Driver:
         windows = sys.platform == "win32"
         video, cuda = ("nvcuvid.dll", "nvcuda.dll") if windows else ("libnvcuvid.so.1", "libcuda.so.1")
         try:
-            self.video, self.cuda, self._quick = ctypes.CDLL(video), ctypes.CDLL(cuda), ctypes.PyDLL(cuda)
-            for name in KEEP_GIL:
-                library, path = (self.video, video) if name.startswith("cuvid") else (self.cuda, cuda)
-                setattr(library, name, getattr(ctypes.PyDLL(path), name))
+            # Each call that lets the GIL go costs a thread switch, and with a few of those a frame the
+            # engines starve. So only `waiting` lets it go, and it is for the calls that may wait.
+            self.waiting, self.video, self.cuda = ctypes.CDLL(video), ctypes.PyDLL(video), ctypes.PyDLL(cuda)
         except OSError as error:
             raise DeviceError(
                 f"The NVIDIA driver's video library could not be loaded: {error}",
@@ -165,15 +162,15 @@ class Driver:
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        self._quick.cuCtxPushCurrent_v2(self._context)
+        self.cuda.cuCtxPushCurrent_v2(self._context)
         try:
             yield
         finally:
-            self._quick.cuCtxPopCurrent_v2(None)
+            self.cuda.cuCtxPopCurrent_v2(None)
 
     def _ask(self, codec: int, chroma: int, bits: int) -> Capabilities:
         answer = Capabilities(codec, chroma, bits - 8)
         with self.current():
-            if self.video.cuvidGetDecoderCaps(ctypes.byref(answer)):
+            if self.waiting.cuvidGetDecoderCaps(ctypes.byref(answer)):
                 answer.supported = 0
         return answer

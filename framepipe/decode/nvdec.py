@@ -18,13 +18,13 @@ from framepipe.decode.video_planes import layout_of
 from framepipe.device.transfer import device_empty
 from framepipe.errors import DecodeError, DeviceError
 
-_GROUP = 32
+_GROUP = 64
 _SURFACES = 16
 """References, spares and outputs, in a usual stream."""
-_SESSION_BYTES = 16 << 20
+_SESSION_BYTES = 32 << 20
 
 # Seconds, for choosing between this decoder and the host's.
-_SET_UP = 0.05
+_SET_UP = 0.08
 _GPU_A_PICTURE, _GPU_A_PIXEL = 1e-4, 0.7e-9
 _HOST_A_PICTURE, _HOST_A_PIXEL = 5e-5, 1.5e-9
 

@@ -99,7 +99,7 @@ class NvdecCursor(Cursor):
         self.passed = frames[-1] + 1
         for frame, surface in list(self._held.items()):
             del self._held[frame]
-            self._deliver(frame, surface)
+            self._deliver(frame, surface, done=False)
         stop = int(self.index.packet_of[frames].max()) + 1
         while self.fed < stop:
             self._feed()
@@ -141,17 +141,16 @@ class NvdecCursor(Cursor):
 
     def _retire(self) -> None:
         number, surface = self._queued.popleft()
-        # Asked first, so that any waiting is done here and not in a stream that shares a queue with others.
         status = self._session.status(surface)
-        copied = self.shows(number) and self._deliver(self.frames.item(number), surface)
+        copied = self.shows(number) and self._deliver(self.frames.item(number), surface, status == cuvid.DONE)
         if status == cuvid.IN_PROGRESS:
             if not copied:
-                self._session.copy(surface, None, 0, self._stream)
+                self._session.copy(surface, None, 0, self._stream, done=False)
             status = self._session.status(surface)
         if status in (cuvid.FAILED, cuvid.CONCEALED):
             self.spoil(number)
 
-    def _deliver(self, frame: int, surface: int) -> bool:
+    def _deliver(self, frame: int, surface: int, done: bool) -> bool:
         """Copy the frame if it is wanted now, and say so."""
         row, found = self._rows.pop(frame, None), self._session.format
         if row is None:
@@ -171,5 +170,5 @@ class NvdecCursor(Cursor):
             seen = f"{found.right}x{found.bottom} in {8 + found.extra_bits} bits"
             self._misfits[frame] = Declined(f"NVDEC reads it as {seen}, but the video starts as {start}")
             return False
-        self._session.copy(surface, self._target, row, self._stream)
+        self._session.copy(surface, self._target, row, self._stream, done)
         return True

@@ -84,7 +84,7 @@ class Plain:
         self._path, self._offset = path, index.payload_offset
         self._positions, self._sizes = index.packets["position"], index.packets["size"]
         try:
-            self._file = open(path, "rb", buffering=1 << 18)  # noqa: SIM115 - closed by close()
+            self._file = open(path, "rb", buffering=1 << 20)  # noqa: SIM115 - closed by close()
         except OSError as error:
             raise DecodeError(f"{path} cannot be read: {error.strerror}.") from None
         if os.fstat(self._file.fileno()).st_size != index.file_bytes:
