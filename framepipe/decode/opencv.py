@@ -1,5 +1,6 @@
 """Still images on the host. The file's content decides its format, whatever its name."""
 
+import os
 import re
 from collections.abc import Iterator
 from itertools import groupby
@@ -15,7 +16,7 @@ from framepipe.catalog.source import Media
 from framepipe.config.stream import Stream
 from framepipe.decode import jpeg_file, png_file, pnm_file, tiff_file
 from framepipe.decode.bitmap_file import check_bmp, check_webp
-from framepipe.decode.block import Block, Frame
+from framepipe.decode.block import MAX_FRAME_BYTES, Block, Frame
 from framepipe.decode.files import unreadable
 from framepipe.decode.picture import Picture, undecodable
 from framepipe.decode.png_pixels import read_png
@@ -45,6 +46,9 @@ class OpenCv(Decoder):
 
     def __init__(self, device: torch.device, threads: int) -> None:
         self._device, self._threads = device, threads
+        # Once it has freed a block this large, glibc keeps smaller ones for reuse. Until then it
+        # returns each frame's buffers to the system and faults them in again, under the GIL.
+        bytes(31 << 20)
 
     def appetite(self, video: object) -> Appetite:
         return Appetite(group=2, lanes=self._threads)
@@ -111,12 +115,26 @@ def _write_planes(picture: Picture, frame: NDArray[Any]) -> None:
 
 def _read(path: str, stream: Stream) -> Picture | DecodeError:
     try:
-        with open(path, "rb", buffering=0) as file:  # cv2.imread fails on non-ASCII paths on Windows
-            return _decode(file.readall(), stream)
+        return _decode(_contents(path), stream)
     except OSError as error:
         return unreadable(path, error)
     except ValueError as error:
         return undecodable(path, str(error))
+
+
+def _contents(path: str) -> bytes:
+    # cv2.imread fails on non-ASCII paths on Windows, and open() gives up the GIL twice as often as this.
+    file = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        size = os.fstat(file).st_size
+        if size >= 2 * MAX_FRAME_BYTES:
+            raise ValueError(f"it holds {size:,} bytes, which is too many for one frame")
+        data = os.read(file, size)
+        while len(data) < size and (more := os.read(file, size - len(data))):
+            data += more
+        return data
+    finally:
+        os.close(file)
 
 
 def _decode(data: bytes, stream: Stream) -> Picture:

@@ -1,20 +1,17 @@
 """PNG on the host. libdeflate inflates and FFmpeg unfilters: each is about twice as fast as libpng there."""
 
-import struct
 from typing import Any
 
-import av
 import deflate
 import numpy as np
 from numpy.typing import NDArray
 
 from framepipe.decode.picture import Picture
-from framepipe.decode.png_file import PALETTE, SIGNATURE, PngInfo, describe
+from framepipe.decode.png_file import PALETTE, PngInfo, describe
+from framepipe.decode.png_unfilter import unfilter
 
 # Each pass's first column and row, and its steps across and down.
 _ADAM7 = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2))
-# By bytes a pixel, a bit depth and colour type that FFmpeg hands back byte for byte.
-_VERBATIM = {1: (8, 0), 2: (8, 4), 3: (8, 2), 4: (8, 6), 6: (16, 2), 8: (16, 6)}
 
 
 def read_png(data: bytes, *, indices: bool = False) -> Picture:
@@ -59,37 +56,12 @@ def _inflate(info: PngInfo, size: int) -> memoryview:
 
 
 def _pass(rows: memoryview, info: PngInfo, width: int) -> NDArray[Any]:
-    packed = _unfilter(rows, _stride(info, width), max(1, info.channels * info.bits // 8))
+    packed = unfilter(rows, _stride(info, width), max(1, info.channels * info.bits // 8))
     if info.bits < 8:
         shifts = np.arange(8 - info.bits, -1, -info.bits, dtype=np.uint8)
         codes = (packed[..., None] >> shifts) & np.uint8((1 << info.bits) - 1)
         return codes.reshape(len(packed), -1, 1)[:, :width]
     return (packed.view(">u2") if info.bits == 16 else packed).reshape(-1, width, info.channels)
-
-
-def _unfilter(rows: memoryview, stride: int, pixel_bytes: int) -> NDArray[np.uint8]:
-    """Undo the row filters, by wrapping the rows as an uncompressed PNG file for FFmpeg."""
-    if unknown := bytes(rows[::stride]).translate(None, bytes(range(5))):
-        raise ValueError(f"one of its rows names filter {unknown[0]}, which PNG does not have")
-    width, height = (stride - 1) // pixel_bytes, len(rows) // stride
-    header = struct.pack(">II5B", width, height, *_VERBATIM[pixel_bytes], 0, 0, 0)
-    stored = deflate.zlib_compress(rows, 0)
-    wrapped = b"".join((SIGNATURE, *_chunk(b"IHDR", header), *_chunk(b"IDAT", stored), *_chunk(b"IEND", b"")))
-    codec = av.CodecContext.create("png", "r")
-    codec.thread_count = 1
-    try:
-        plane = codec.decode(av.Packet(wrapped))[0].planes[0]
-    except av.FFmpegError as error:
-        raise ValueError(f"FFmpeg cannot unfilter {width}x{height} pixels ({error.strerror})") from None
-    return np.ndarray((height, stride - 1), np.uint8, memoryview(plane), strides=(plane.line_size, 1))
-
-
-def _chunk(name: bytes, body: bytes | bytearray) -> tuple[bytes | bytearray, ...]:
-    return (
-        struct.pack(">I4s", len(body), name),
-        body,
-        struct.pack(">I", deflate.crc32(body, deflate.crc32(name))),
-    )
 
 
 def _look_up(indices: NDArray[np.uint8], info: PngInfo) -> NDArray[np.uint8]:

@@ -122,3 +122,12 @@ def test_range_and_orientation_are_read(name, rest):
     before = chunk(b"tEXt", b"iw3_min_depth_value\0-1e-2") + chunk(b"eXIf", exif(6)[6:])
     info = describe(png(2, 2, STREAM, before=before, after=chunk(name, b"iw3_max_depth_value\0" + rest)))
     assert (info.value_range, info.orientation) == ((-0.01, 12.5), 6)
+
+
+@pytest.mark.parametrize(("width", "height"), [(254, 257), (254, 514), (300, 500), (70000, 2)])
+def test_pictures_of_one_size_do_not_affect_each_other(width, height):
+    values = [noise((height, width, 1), seed=seed) for seed in range(3)]
+    pictures = [
+        read_png(png(width, height, zlib.compress(filtered_rows(each, 8, [2, 4]), 1))) for each in values
+    ]
+    np.testing.assert_array_equal([picture.samples for picture in pictures], values)
