@@ -49,10 +49,10 @@ class Nvdec(Decoder):
 
     def appetite(self, video: VideoIndex | None) -> Appetite:
         assert video is not None
-        lane_bytes = _SESSION_BYTES + _SURFACES * layout_of(video.pixel_format).frame_bytes(video)
-        return Appetite(
-            _GROUP, 2 * self._engines, lane_bytes
-        )  # an engine's second lane covers the first's pauses
+        layout = layout_of(video.pixel_format)
+        # A lane's engine idles between requests. More lanes cover that, but each is slow to make.
+        lanes = self._engines + (self._engines + 1) // 2
+        return Appetite(_GROUP, lanes, _SESSION_BYTES + _SURFACES * layout.frame_bytes(video), layout.scratch)
 
     def pays(self, request: Request) -> bool:
         """Whether scattered frames come sooner here than from the host.

@@ -100,7 +100,7 @@ class NvdecCursor(Cursor):
         for frame, surface in list(self._held.items()):
             del self._held[frame]
             self._deliver(frame, surface, done=False)
-        stop = int(self.index.packet_of[frames].max()) + 1
+        stop = max(map(self.index.packet_of.item, frames)) + 1
         while self.fed < stop:
             self._feed()
             while len(self._queued) > SPARE_SURFACES:

@@ -34,9 +34,11 @@ class PyAv(Decoder):
 
     def appetite(self, video: VideoIndex | None) -> Appetite:
         assert video is not None
-        threads, frame_bytes = self._threads_a_lane(video), layout_of(video.pixel_format).frame_bytes(video)
+        threads, layout = self._threads_a_lane(video), layout_of(video.pixel_format)
         lanes = min(self._threads, 2 * self._threads // threads)
-        return Appetite(_GROUP, lanes, (_HELD_PICTURES + 2 * threads) * frame_bytes)
+        return Appetite(
+            _GROUP, lanes, (_HELD_PICTURES + 2 * threads) * layout.frame_bytes(video), layout.scratch
+        )
 
     def decode(self, request: Request) -> list[Outcome]:
         path, index, numbers = request.paths[0], request.video, request.numbers

@@ -2,11 +2,10 @@
 
 import threading
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Generic, TypeVar
-
-import numpy as np
 
 from framepipe.catalog.video_index import HIDDEN, VideoIndex
 from framepipe.errors import DecodeError
@@ -47,8 +46,7 @@ class Cursor(ABC):
     def begin(self, path: str, index: VideoIndex, frame: int) -> None:
         self.path, self.index, self.passed = path, index, frame
         self.first = self.fed = start_of(index, frame)
-        end = np.searchsorted(index.keyframe_of, index.keyframe_of[frame], side="right")
-        self.end = min(int(end), len(index.packet_of))
+        self.end = min(bisect_right(index.keyframe_of, index.keyframe_of[frame], frame), len(index.packet_of))
         self.frames, self.starts = index.packets["frame"], index.packets["start"]
         self._damaged.clear()
 

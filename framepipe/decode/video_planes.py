@@ -33,6 +33,11 @@ class Layout:
     def dtype(self) -> torch.dtype:
         return {"1": torch.uint8, "2": torch.int16, "4": torch.float32}[self.stored[-1]]
 
+    @property
+    def scratch(self) -> float:
+        """The planes that are decoded, as a multiple of the RGB that is made from them."""
+        return 0.5 if self.subsampling == (2, 2) and self.bits == 8 else 1
+
     def chroma_size(self, index: VideoIndex) -> tuple[int, int]:
         across, down = self.subsampling or (1, 1)
         return -(-index.height // down), -(-index.width // across)
