@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe.catalog.names import distinctive
-from framepipe.catalog.source import Source
+from framepipe.catalog.source import Source, span_of
 
 ABSENT = -1
 
@@ -37,7 +37,7 @@ class Catalog:
 
     def sequences(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """The number of each row's sequence."""
-        return np.searchsorted(self.sequence_first, rows, side="right") - 1
+        return span_of(self.sequence_first, rows)
 
     def fingerprint(self) -> dict[str, Any]:
         """A small, JSON-safe summary that is the same wherever the data lies, and changes when it does.

@@ -1,5 +1,6 @@
 """The frames that a stream can deliver."""
 
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -10,6 +11,17 @@ from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from framepipe.catalog.video_index import VideoIndex
+
+
+def span_of(first: NDArray[np.int64], numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The span that each number lies in, where span `i` is `first[i]` up to `first[i + 1]`."""
+    if len(numbers) > 64 or numbers.ndim > 1:
+        return np.searchsorted(first, numbers, side="right") - 1
+    if len(first) == 2:
+        return numbers * 0
+    # NumPy's search gives up the GIL, and waiting for it again beside busy decoders takes longer than this.
+    edges = first.data
+    return np.array([bisect_right(edges, number) - 1 for number in numbers.tolist()], np.int64)
 
 
 class Media(IntEnum):
@@ -43,7 +55,7 @@ class Source:
 
     def locate(self, frames: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each frame's file, and its number in that file."""
-        files = np.searchsorted(self.first, frames, side="right") - 1
+        files = span_of(self.first, frames)
         return files, frames - self.first[files]
 
     def names(self, frames: NDArray[np.int64]) -> list[str]:

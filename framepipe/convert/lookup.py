@@ -66,14 +66,19 @@ class HostLookup:
         self._is_arithmetic = self._dtype == torch.float32 and self._arithmetic_agrees(every_code)
 
     def __call__(self, codes: Tensor) -> Finished:
-        source = codes.numpy().view(np.uint8 if codes.dtype == torch.uint8 else np.uint16)
         # NumPy asks for huge pages, which spares most of the page faults of a new batch.
-        values = np.empty(source.shape, self._table.dtype)
-        valid = None if self._flags is None else np.empty(source.shape, np.bool_)
-        convert = self._calculate if self._is_arithmetic else self._index
-        for row, frame in enumerate(source):  # a frame stays in the cache between passes
-            convert(frame, values[row], None if valid is None else valid[row])
+        values = np.empty(codes.shape, self._table.dtype)
+        valid = None if self._flags is None else np.empty(codes.shape, np.bool_)
+        self.into(codes, values, valid)
         return torch.from_numpy(values).view(self._dtype), None if valid is None else torch.from_numpy(valid)
+
+    def into(self, codes: Tensor, values: NDArray[Any], valid: NDArray[np.bool_] | None) -> None:
+        source = codes.numpy().view(np.uint8 if codes.dtype == torch.uint8 else np.uint16)
+        if self._is_arithmetic:
+            self._calculate(source, values, valid)
+            return
+        for row, frame in enumerate(source):  # a frame's wide indices stay in the cache
+            self._index(frame, values[row], None if valid is None else valid[row])
 
     def _index(self, codes: NDArray[Any], values: NDArray[Any], valid: NDArray[np.bool_] | None) -> None:
         index = codes.astype(np.intp, order="C")

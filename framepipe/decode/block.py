@@ -1,6 +1,8 @@
 """Decoded frames, holding the values that the file stores."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Literal, NamedTuple
 
 from torch import Tensor
@@ -46,9 +48,21 @@ class Block:
     def nbytes(self) -> int:
         return self.pixels.nbytes + (0 if self.chroma is None else self.chroma.nbytes)
 
+    def rows(self, start: int, stop: int) -> "Block":
+        """A view of these frames of an unpacked block."""
+        if stop - start == self.pixels.shape[0]:
+            return self
+        ranges = None if self.value_range is None else self.value_range[start:stop]
+        return Block(**{**vars(self), "pixels": self.pixels[start:stop], "value_range": ranges})
+
 
 class Frame(NamedTuple):
     """One frame of a block."""
 
     block: Block
     row: int
+
+
+def frames_of(block: Block, rows: Iterable[int]) -> Iterator[Frame]:
+    """These frames, made without running any Python for each."""
+    return map(tuple.__new__, repeat(Frame), zip(repeat(block), rows))

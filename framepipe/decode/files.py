@@ -1,5 +1,7 @@
 """Reading many whole files into one buffer, which a GPU can take in one copy."""
 
+import bisect
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -52,9 +54,9 @@ def read_files(paths: Sequence[str], device: torch.device, limit: int) -> Iterat
 
 def parts_within(costs: NDArray[np.int64], limit: int) -> Iterator[slice]:
     """Consecutive slices that each cost at most `limit`, or hold one item."""
-    totals, start = np.cumsum(costs), 0
+    totals, start = [0, *itertools.accumulate(costs.tolist())], 0
     while start < len(costs):
-        stop = max(int(np.searchsorted(totals, totals[start] - costs[start] + limit, "right")), start + 1)
+        stop = max(bisect.bisect_right(totals, totals[start] + limit) - 1, start + 1)
         yield slice(start, stop)
         start = stop
 

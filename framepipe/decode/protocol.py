@@ -53,6 +53,8 @@ class Appetite:
     """Requests at once."""
     lane_bytes: int = 0
     """Memory that each lane holds between requests."""
+    scratch: float = 3
+    """Working memory, as a multiple of the frames that a request delivers."""
 
 
 class Decoder(Protocol):

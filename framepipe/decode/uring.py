@@ -5,12 +5,16 @@ limits a loader on many threads. This is only a short cut: whatever it reports a
 reason (another system, an old kernel, a container that forbids io_uring), is done the plain way.
 """
 
+import contextlib
 import ctypes
 import errno
+import itertools
 import mmap
 import os
 import platform
 import sys
+import threading
+import weakref
 from collections.abc import Sequence
 
 import numpy as np
@@ -32,84 +36,118 @@ _ENTRY = np.dtype(
 )
 _COMPLETION = np.dtype([("tag", "u8"), ("result", "i4"), ("flags", "u4")])
 # Positions in io_uring_params, counted in 32-bit words.
-_FEATURES, _SQ_TAIL, _SQ_ARRAY, _CQ_TAIL, _CQ_ENTRIES = 5, 11, 16, 21, 25
+_SQ_SIZE, _CQ_SIZE, _FEATURES, _SQ_TAIL, _SQ_ARRAY, _CQ_HEAD, _CQ_TAIL, _CQ_ENTRIES = (
+    0,
+    1,
+    5,
+    11,
+    16,
+    20,
+    21,
+    25,
+)
 
 _SUPPORTED = sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64")
-_FEWEST = 8  # below this, setting a ring up costs more than it saves
+_FILES = 160  # in one call
+_FEWEST = 2  # one file is not worth setting a ring up for
+_this_thread = threading.local()
 
 
 def sizes(paths: Sequence[str]) -> NDArray[np.int64]:
     """Each file's size; negative where that failed."""
     names, addresses = _c_strings(paths)
-    records = np.zeros((len(paths), 32), np.int64)
-    entries = np.zeros(len(paths), _ENTRY)
+    records = np.empty((len(paths), 32), np.int64)
+    entries = _entries(len(paths), 1)
     entries["operation"], entries["file"], entries["length"] = _STATX, _WORKING_DIRECTORY, _STATX_SIZE
-    entries["address"], entries["offset"] = addresses, records.ctypes.data + 256 * np.arange(len(paths))
-    results = _run(entries, len(paths))
+    entries["address"][:, 0] = addresses
+    entries["offset"][:, 0] = records.ctypes.data + records.strides[0] * np.arange(len(paths))
+    results = _run(entries)
     del names
-    return np.where(results < 0, -1, records[:, _SIZE_FIELD])
+    return np.where(results[:, 0] < 0, -1, records[:, _SIZE_FIELD])
 
 
 def read(paths: Sequence[str], targets: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.int64]:
     """Read each file to its target address. Gives the bytes read; negative where that failed."""
     names, addresses = _c_strings(paths)
-    entries = np.zeros((len(paths), 3), _ENTRY)
+    entries = _entries(len(paths), 3)
     opens, reads, closes = entries.T
-    slots = np.arange(len(paths))  # in the ring's own table, so no descriptor is used
+    slots = np.arange(len(paths)) % _FILES  # in the ring's own table, so no descriptor is used
     opens["operation"], opens["flags"], opens["file"] = _OPEN, _HARD_LINK, _WORKING_DIRECTORY
     opens["address"], opens["slot"] = addresses, slots + 1
     reads["operation"], reads["flags"], reads["file"] = _READ, _HARD_LINK | _FIXED_FILE, slots
     reads["address"], reads["length"] = targets, lengths
     closes["operation"], closes["slot"] = _CLOSE, slots + 1
-    results = _run(entries.ravel(), len(paths))
+    results = _run(entries)
     del names
-    return results[1::3]
+    return results[:, 1]
+
+
+def _entries(files: int, each: int) -> NDArray[np.void]:
+    # Not np.zeros, which gives up the GIL.
+    return np.frombuffer(bytearray(files * each * _ENTRY.itemsize), _ENTRY).reshape(files, each)
 
 
 def _c_strings(paths: Sequence[str]) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """The memory, which must outlive the call that uses it, and each string's address."""
-    text = np.frombuffer(os.fsencode("\0" + "\0".join(paths) + "\0"), np.uint8)
-    return text, text.ctypes.data + 1 + np.flatnonzero(text == 0)[:-1]
+    names = [os.fsencode(path) + b"\0" for path in paths]
+    text = np.frombuffer(b"".join(names), np.uint8)
+    return text, np.array([*itertools.accumulate(map(len, names), initial=text.ctypes.data)][:-1], np.int64)
 
 
-def _run(entries: NDArray[np.void], files: int) -> NDArray[np.int64]:
-    """Each entry's result, once all have completed."""
-    results = np.full(len(entries), -1, np.int64)
-    if not _SUPPORTED or files < _FEWEST:
-        return results
-    params = np.zeros(30, np.uint32)
-    ring = _call(_SETUP, len(entries), params.ctypes.data)
-    if ring < 0:
-        return results
-    try:
-        table = np.full(files, -1, np.int32)
-        usable = params[_FEATURES] & _LINKED_FILE_FEATURE
-        if usable and _call(_REGISTER, ring, _REGISTER_FILES, table.ctypes.data, files) == 0:
-            entries["tag"] = np.arange(len(entries))
-            done = _submit(ring, params.tolist(), entries)
-            results[done["tag"]] = done["result"]
-    except OSError:  # mapping the ring takes descriptors, and nothing was submitted before that
-        pass
-    finally:
-        os.close(ring)
+def _run(entries: NDArray[np.void]) -> NDArray[np.int64]:
+    """The result of each file's entries, once all have completed."""
+    results = np.full(entries.shape, -1, np.int64)
+    for at in range(0, len(entries) if _SUPPORTED and len(entries) >= _FEWEST else 0, _FILES):
+        if ring := _ring():
+            ring.run(entries[at : at + _FILES].ravel(), results[at : at + _FILES].ravel())
     return results
 
 
-def _submit(ring: int, params: list[int], entries: NDArray[np.void]) -> NDArray[np.void]:
-    count = len(entries)
-    size = params[_SQ_ARRAY] + 4 * params[0]
-    shared = np.frombuffer(mmap.mmap(ring, size), np.uint8)
-    words = shared.view(np.uint32)
-    queue = np.frombuffer(mmap.mmap(ring, _ENTRY.itemsize * params[0], offset=_ENTRIES_OFFSET), np.uint8)
-    queue[: entries.nbytes] = entries.view(np.uint8)
-    words[params[_SQ_ARRAY] // 4 :][:count] = np.arange(count)
-    words[params[_SQ_TAIL] // 4] = count
-    submitted = max(_call(_ENTER, ring, count, count, _GET_EVENTS, 0, 0), 0)
-    # The kernel writes to the caller's memory until the last completion, so a signal must not end this.
-    while words[params[_CQ_TAIL] // 4] < submitted:
-        if _call(_ENTER, ring, 0, submitted, _GET_EVENTS, 0, 0) < 0 and ctypes.get_errno() != errno.EINTR:
-            raise RuntimeError(f"io_uring failed with reads in flight: {os.strerror(ctypes.get_errno())}")
-    return shared[params[_CQ_ENTRIES] :][: submitted * _COMPLETION.itemsize].view(_COMPLETION).copy()
+def _ring() -> "_Ring | None":
+    """This thread's ring, which is closed when the thread ends."""
+    if getattr(_this_thread, "pid", None) != os.getpid():  # a fork must not use its parent's
+        _this_thread.pid, _this_thread.ring = os.getpid(), None
+        with contextlib.suppress(OSError):
+            _this_thread.ring = _Ring()
+    ring: _Ring | None = _this_thread.ring
+    return ring
+
+
+class _Ring:
+    def __init__(self) -> None:
+        params, table = np.zeros(30, np.uint32), np.full(_FILES, -1, np.int32)
+        self._ring = _call(_SETUP, 3 * _FILES, params.ctypes.data)
+        if self._ring < 0:
+            raise OSError("io_uring is not allowed")
+        weakref.finalize(self, os.close, self._ring).atexit = False  # threads may be using it until later
+        self._at = at = params.tolist()
+        usable = at[_FEATURES] & _LINKED_FILE_FEATURE
+        if not usable or _call(_REGISTER, self._ring, _REGISTER_FILES, table.ctypes.data, _FILES):
+            raise OSError("io_uring is too old")
+        shared = mmap.mmap(self._ring, at[_SQ_ARRAY] + 4 * at[_SQ_SIZE])
+        self._queue = mmap.mmap(self._ring, _ENTRY.itemsize * at[_SQ_SIZE], offset=_ENTRIES_OFFSET)
+        self._words = memoryview(shared).cast("I")
+        self._order = np.frombuffer(shared, np.uint32, at[_SQ_SIZE], at[_SQ_ARRAY])
+        self._completions = np.frombuffer(shared, _COMPLETION, at[_CQ_SIZE], at[_CQ_ENTRIES])
+
+    def run(self, entries: NDArray[np.void], results: NDArray[np.int64]) -> None:
+        words, count = self._words, len(entries)
+        sq_tail, cq_head, cq_tail = (self._at[field] // 4 for field in (_SQ_TAIL, _CQ_HEAD, _CQ_TAIL))
+        entries["tag"] = numbers = np.arange(count)
+        self._queue[: entries.nbytes] = entries.tobytes()
+        self._order[(words[sq_tail] + numbers) % len(self._order)] = numbers
+        words[sq_tail] = (words[sq_tail] + count) % 2**32
+        submitted = max(_call(_ENTER, self._ring, count, count, _GET_EVENTS, 0, 0), 0)
+        if submitted < count:  # what is left in the queue must never run
+            _this_thread.ring = None
+        # The kernel writes to the caller's memory until the last completion, so a signal must not end this.
+        while (words[cq_tail] - words[cq_head]) % 2**32 < submitted:
+            failed = _call(_ENTER, self._ring, 0, submitted, _GET_EVENTS, 0, 0) < 0
+            if failed and ctypes.get_errno() != errno.EINTR:
+                raise RuntimeError(f"io_uring failed with reads in flight: {os.strerror(ctypes.get_errno())}")
+        places = (words[cq_head] + numbers[:submitted]) % len(self._completions)
+        results[self._completions["tag"][places]] = self._completions["result"][places]
+        words[cq_head] = words[cq_tail]
 
 
 def _call(*arguments: int) -> int:

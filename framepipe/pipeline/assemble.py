@@ -13,11 +13,14 @@ from framepipe.batch import Batch
 from framepipe.catalog.catalog import ABSENT, Catalog
 from framepipe.config.schema import Config
 from framepipe.convert.finish import Finisher
+from framepipe.convert.lookup import Finished
+from framepipe.convert.spread import finish_spread
 from framepipe.decode.block import Block, Frame
 from framepipe.device.transfer import upload
 from framepipe.errors import DecodeError
-from framepipe.pipeline.gather import gather
+from framepipe.pipeline.gather import gather, joined
 from framepipe.pipeline.stats import Stats
+from framepipe.pipeline.workers import Workers
 from framepipe.transforms.chain import Transforms
 
 
@@ -43,38 +46,48 @@ class Samples:
 
 
 class Assembler:
-    def __init__(self, config: Config, catalog: Catalog, device: torch.device, stats: Stats) -> None:
+    def __init__(
+        self, config: Config, catalog: Catalog, device: torch.device, threads: int, stats: Stats
+    ) -> None:
         self._catalog, self._device, self._stats = catalog, device, stats
+        self._threads = threads
         self._windowed = config.window is not None
         self._finishers = {name: Finisher(stream, device) for name, stream in config.streams.items()}
         self._with_gaps = {name for name, frames in catalog.frames.items() if (frames == ABSENT).any()}
         self._transforms = Transforms(config, device)
 
-    def __call__(self, samples: Samples, epoch: int) -> Batch:
+    def __call__(self, samples: Samples, epoch: int, workers: Workers) -> Batch:
         started = time.perf_counter()
-        parts = self._parts(samples)
+        parts = self._parts(samples, workers)
         converted = time.perf_counter()
         batch = self._transforms(parts, epoch, samples.positions)
         self._stats.spend("assemble", converted - started)
         self._stats.spend("transform", time.perf_counter() - converted)
         return batch
 
-    def _parts(self, samples: Samples) -> list[Batch]:
+    def _parts(self, samples: Samples, workers: Workers) -> list[Batch]:
         """One batch, or one for each sample if their sizes differ: a transform may yet make them equal."""
-        fields: dict[str, tuple[Tensor, Tensor | None]] = {}
+        fields: dict[str, Finished] = {}
         for name, frames in samples.frames.items():
-            blocks = gather(frames, self._device)
-            if len(blocks) > 1 and len({block.pixels.shape[2:] for block in blocks}) > 1:
+            groups = gather(frames)
+            if len({alike[0].pixels.shape[2:] for alike in groups}) > 1:
                 if len(samples.index) == 1:
                     raise self._window_of_mixed_sizes(name, samples)
-                return [part for i in range(len(samples.index)) for part in self._parts(samples.select([i]))]
-            fields[name] = self._finish(name, blocks, samples.rows)
+                return [
+                    part
+                    for i in range(len(samples.index))
+                    for part in self._parts(samples.select([i]), workers)
+                ]
+            finished = [self._finish(self._finishers[name], alike, workers) for alike in groups]
+            fields[name] = self._field(name, finished, samples.rows)
         return [self._batch(samples, fields)]
 
-    def _finish(
-        self, name: str, blocks: list[Block], rows: NDArray[np.int64]
-    ) -> tuple[Tensor, Tensor | None]:
-        finished = [self._finishers[name](block) for block in blocks]
+    def _finish(self, finisher: Finisher, blocks: list[Block], workers: Workers) -> Finished:
+        if self._device.type == "cpu":
+            return finish_spread(finisher, blocks, self._threads, workers.share)
+        return finisher(joined(blocks, self._device))
+
+    def _field(self, name: str, finished: list[Finished], rows: NDArray[np.int64]) -> Finished:
         values, valid = finished[0]
         if len(finished) > 1:
             values = torch.cat([values for values, _ in finished])
@@ -92,7 +105,7 @@ class Assembler:
             return values.unflatten(0, rows.shape), None if valid is None else valid.unflatten(0, rows.shape)
         return values, valid
 
-    def _batch(self, samples: Samples, fields: dict[str, tuple[Tensor, Tensor | None]]) -> Batch:
+    def _batch(self, samples: Samples, fields: dict[str, Finished]) -> Batch:
         catalog = self._catalog
         rows = samples.rows if self._windowed else samples.rows[:, 0]
         files: list[Any] = catalog.sources["img"].names(catalog.frames["img"][rows.ravel()])

@@ -34,7 +34,7 @@ class Engine:
         )
         self.decoders = Decoders(self.device, self.threads)
         self.supplies = find_supplies(config, catalog)
-        self.assembler = Assembler(config, catalog, self.device, stats)
+        self.assembler = Assembler(config, catalog, self.device, self.threads, stats)
         self.pace = Pace(self.threads)
         self.cache = self._cache()
         self._loops = 0

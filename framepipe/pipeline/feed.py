@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from framepipe.catalog.source import Media, Source
 from framepipe.decode.protocol import Request
-from framepipe.errors import DecodeError, Error
+from framepipe.errors import DecodeError
 from framepipe.pipeline.job import Job
-from framepipe.pipeline.route import SCRATCH, Router
+from framepipe.pipeline.route import Router
 from framepipe.pipeline.supply import Supply, Views
 from framepipe.pipeline.workers import Workers
 
@@ -22,7 +22,6 @@ _Strand = tuple[Media, int, int]
 """Frames that can share a request: a kind of still, or a clip and the keyframe that they follow."""
 _SMALLEST_COST = 1 << 14  # a decoder's scratch for a tiny frame is mostly a fixed part
 _CACHED_PORTION = 16
-_POLL_S = 0.1  # Windows cannot interrupt an endless wait with Ctrl-C
 
 
 class Feed:
@@ -49,7 +48,7 @@ class Feed:
         """The most that the planned jobs hold at once, if `more` frames are planned too."""
         frames = more + sum(len(job.frames) for job in self._jobs)
         unfinished = more + sum(len(job.frames) for job in self._jobs if not job.done.is_set())
-        scratch = SCRATCH * min(unfinished, self._router.at_once)
+        scratch = int(self._router.scratch * min(unfinished, self._router.at_once))
         return (frames + scratch) * self.frame_cost() + self._router.lane_bytes
 
     def frame_cost(self) -> int:
@@ -96,9 +95,7 @@ class Feed:
         jobs = [self._job_of[frame] for frame in frames]
         faulty = False
         for job in dict.fromkeys(jobs):
-            while not job.done.is_set() and not job.done.wait(_POLL_S):
-                if self._workers.stopping:
-                    raise Error("The pipeline was closed while a loop was waiting for it.")
+            self._workers.wait_for(job.done)
             if job.failure:
                 raise job.failure
             faulty |= job.faulty
@@ -127,14 +124,14 @@ class Feed:
     def _request(self, strand: _Strand, frames: list[int]) -> Request:
         source = self.supply.source
         files, numbers = source.locate(np.array(frames))
-        known = self.supply.frame_bytes
+        scratch = int(len(frames) * self._router.scratch * self.frame_cost())
         return Request(
             paths=[source.paths[file] for file in files.tolist()],
             numbers=numbers.tolist(),
             media=strand[0],
             stream=next(iter(self.supply.streams.values())),
             video=source.videos.get(strand[1]),
-            scratch_limit=len(frames) * SCRATCH * self.frame_cost() if known else self._router.budget // 2,
+            scratch_limit=scratch if self.supply.frame_bytes else self._router.budget // 2,
         )
 
 

@@ -14,11 +14,11 @@ import torch
 from framepipe.catalog.source import Media
 from framepipe.config.schema import Config
 from framepipe.convert.unpack import unpack
-from framepipe.decode.block import Block, Frame
+from framepipe.decode.block import Block, Frame, frames_of
 from framepipe.decode.protocol import Appetite, Declined, Decoder, Request
 from framepipe.device.transfer import side_stream, upload_shared
 from framepipe.errors import DecodeError, DeviceError
-from framepipe.pipeline.gather import gather
+from framepipe.pipeline.gather import gather, joined
 from framepipe.pipeline.supply import Supply, Views
 
 if TYPE_CHECKING:
@@ -102,9 +102,9 @@ class Job:
         started, device = time.perf_counter(), self._engine.device
         with side_stream(device):
             by_stream = zip(*(self._supply.cached[frame] for frame in self.frames), strict=True)
+            blocks = ([joined(alike, device) for alike in gather(frames)] for frames in by_stream)
             moved = [
-                [Frame(block, row) for block in gather(frames, device) for row in range(len(block.pixels))]
-                for frames in by_stream
+                [Frame(block, row) for block in each for row in range(len(block.pixels))] for each in blocks
             ]
         self.results.update(zip(self.frames, zip(*moved, strict=True), strict=True))
         self._engine.stats.spend("cache", time.perf_counter() - started)
@@ -125,7 +125,7 @@ class Job:
 
     def _decode(self, decoder: Decoder, request: Request, frames: list[int], last: bool) -> list[int]:
         """Store each frame's result, and give the rows that are left for the next decoder."""
-        engine, started = self._engine, time.perf_counter()
+        engine, started, busy = self._engine, time.perf_counter(), time.thread_time()
         blocks: defaultdict[Block, dict[int, int]] = defaultdict(dict)
         left: dict[int, str] = {}
         outcomes = [] if decoder.on_gpu else decoder.decode(request)  # the host needs no stream for this
@@ -145,7 +145,8 @@ class Job:
         engine.stats.spend(decoder.name, seconds)
         engine.stats.count(self._supply.streams, decoder.name, sum(map(len, blocks.values())), left.values())
         if not decoder.on_gpu and request.media != Media.VIDEO:
-            engine.pace.host_took(self._supply, seconds / len(frames) * self.frames_per_sample)
+            samples = len(frames) / self.frames_per_sample
+            engine.pace.host_took(self._supply, seconds / samples, (time.thread_time() - busy) / samples)
         if not last:
             return list(left)
         for row, reason in left.items():
@@ -169,7 +170,7 @@ class Job:
         # A view keeps all of its block alive.
         held = max(block.nbytes, sum(view.nbytes for view in views))
         supply.frame_bytes = max(supply.frame_bytes, held // len(block.pixels))
-        columns = ([Frame(view, row) for row in rows.values()] for view in views)
+        columns = (frames_of(view, rows.values()) for view in views)
         self.results.update(zip(rows, zip(*columns, strict=True), strict=True))
         if engine.cache and rows:
             engine.cache.offer(supply, rows, views)

@@ -105,7 +105,7 @@ class Loop:
 
     def _assemble(self, samples: Samples) -> Batch:
         try:
-            batch = self.engine.assembler(samples, self._plan.epoch)
+            batch = self.engine.assembler(samples, self._plan.epoch, self._workers)
         except torch.cuda.OutOfMemoryError as error:
             raise out_of_memory(self.engine.config, error) from error
         self.engine.stats.batches += 1

@@ -1,12 +1,29 @@
 """How fast the consumer could go, and whether the host alone could keep up with it."""
 
 import math
+import time
 from collections.abc import Hashable
+from dataclasses import dataclass
 
-_MEMORY_S = 1.0  # how long an observation counts
-_LEAD_S = 0.5  # how far ahead of the consumer to read
+_MEMORY_S = 1.0  # how long an observation of the consumer counts
+_LONG_MEMORY_S = 10.0
 _HEADROOM = 0.6  # of the cores: the consumer needs some too, and the estimates wander
 _WORTHWHILE = 0.25  # a smaller share would load every core and barely relieve the GPU
+
+
+@dataclass
+class _Cost:
+    """Seconds of one host thread for one sample."""
+
+    elapsed: float = 0.0
+    busy: float = 0.0
+    count: int = 0
+    when: float = 0.0
+
+    def now(self) -> float:
+        # Waiting for the GIL or a core is a cost too. It fades, so that the host is tried again in time.
+        waited = max(self.elapsed - self.busy, 0)
+        return self.busy + waited * math.exp((self.when - time.monotonic()) / _LONG_MEMORY_S)
 
 
 class Pace:
@@ -15,31 +32,35 @@ class Pace:
     def __init__(self, threads: int) -> None:
         self._threads = threads
         self._samples = self._seconds = 0.0
-        self._host_cost: dict[Hashable, float] = {}
+        self._host_cost: dict[Hashable, _Cost] = {}
+        self.rate = 0.0
+        """Samples a second; 0 until it is known.
 
-    @property
-    def known(self) -> bool:
-        return self._seconds > 0
+        This is the best of late, not the mean. Busy host threads slow the consumer down, and
+        a slower consumer would then seem to be one that the host can feed.
+        """
 
     def consumed(self, samples: int, seconds: float) -> None:
         """The consumer spent this long on that many samples, not counting its wait for them."""
         # Samples fade too, so that one long pause (a checkpoint, a compilation) is soon forgotten.
-        seconds = min(seconds, _MEMORY_S)
-        kept = math.exp(-seconds / _MEMORY_S) * 0.95
+        seconds = min(max(seconds, 1e-6), _MEMORY_S)
+        kept = math.exp(-seconds / _MEMORY_S) * 0.9
         self._samples = self._samples * kept + samples
         self._seconds = self._seconds * kept + seconds
+        recent = self._samples / self._seconds
+        # A peak far above the present is from another kind of loop, such as an evaluation.
+        self.rate = min(max(recent, self.rate * math.exp(-seconds / _LONG_MEMORY_S)), 8 * recent)
 
-    def host_took(self, feed: Hashable, seconds_per_sample: float) -> None:
-        """One host thread needed this long for one sample's frames of that feed."""
-        before = self._host_cost.get(feed, seconds_per_sample)
-        self._host_cost[feed] = before + 0.05 * (seconds_per_sample - before)
-
-    def lead(self) -> int:
-        """How many samples are worth having ready."""
-        return int(self._samples / self._seconds * _LEAD_S) if self.known else 0
+    def host_took(self, feed: Hashable, elapsed: float, busy: float) -> None:
+        """One sample's frames of that feed took a host thread this long, of which it ran for `busy`."""
+        cost = self._host_cost.setdefault(feed, _Cost())
+        cost.count, cost.when = cost.count + 1, time.monotonic()
+        weight = max(1 / cost.count, 0.05)
+        cost.elapsed += weight * (elapsed - cost.elapsed)
+        cost.busy += weight * (busy - cost.busy)
 
     def host_share(self) -> float:
         """The fraction of the frames that the host can decode and still stay ahead."""
-        cores_needed = sum(list(self._host_cost.values())) * self._samples / self._seconds
+        cores_needed = sum(cost.now() for cost in list(self._host_cost.values())) * self.rate
         share = _HEADROOM * self._threads / cores_needed if cores_needed else 0.0
         return min(share, 1.0) if share >= _WORTHWHILE else 0.0

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from framepipe.pipeline.engine import Engine
 
 _LEAST_LEAD = 2  # batches
+_LEAD_S = 1.0
+_LEAST_PORTIONS, _SMALL_PORTION = 16, 64
 
 
 class ReadAhead:
@@ -72,17 +74,23 @@ class ReadAhead:
         if not all(feed.supply.frame_bytes for feed in self.feeds):
             return
         total = len(self._plan.samples)
-        least = batch * (_LEAST_LEAD if self._pace.known else 1)
-        lead = max(self._pace.lead(), least)
+        rate = self._pace.rate
+        least = batch * (_LEAST_LEAD if rate else 1)
         feeds = [feed for feed in self.feeds if feed.planned < total]
         self._rest_until = total
         while feeds:
             feed = min(feeds, key=lambda feed: feed.planned)
             self._prepare(feed, least)
+            portion, depth, lead = feed.portion // self._fresh, feed.depth // self._fresh, int(rate * _LEAD_S)
+            if lead > depth // 2:  # the consumer outruns the decoders: have work for every lane
+                portion = min(portion, max(total // _LEAST_PORTIONS, _SMALL_PORTION))
+            else:  # build the lead up gradually, or planning it would hold the first batch back
+                lead = min(lead, 4 * position)
+            lead = max(lead, least)
             # Early portions are small, so that the first batches do not wait for a full group.
-            samples = max(min(feed.portion // self._fresh, lead // 3, max(feed.planned, batch)), 1)
+            samples = max(min(portion, lead // 2, max(feed.planned, batch)), 1)
             stop = min(self._pool_end(feed.planned + samples), total)
-            reach = position + max(min(lead, feed.depth // self._fresh), least)
+            reach = position + max(min(lead, depth), least)
             if feed.planned >= reach:
                 self._rest_until = min(self._rest_until, position + feed.planned - reach + 1)
                 feeds.remove(feed)

@@ -13,9 +13,8 @@ if TYPE_CHECKING:
     from framepipe.pipeline.engine import Engine
     from framepipe.pipeline.pace import Pace
 
-SCRATCH = 3
-"""A decoder's working memory, as a multiple of the frames it is decoding."""
-_FEW_PER_THREAD = 8
+_FEW_PER_THREAD = 4
+_LEAST_GROUPS = 3  # in flight, so that reading, decoding and delivering overlap
 
 
 class Router:
@@ -27,6 +26,8 @@ class Router:
         self._host_credit = 0.0
         self.lane_bytes = 0
         """Memory held by the open decoders that these routes may use."""
+        self.scratch = 0.0
+        """The most working memory of those decoders, as a multiple of a frame."""
         self.at_once = 0
         """The most frames that may be in the decoders at one time."""
         self.shares = supply.decoder == "auto" and engine.device.type == "cuda" and Media.PNG in supply.media
@@ -36,13 +37,13 @@ class Router:
         """Spend the GPU only where it pays: on what the host could not decode in time."""
         if not self.shares:
             return False
-        if not self._pace.known:  # a few frames come sooner from the host than kernels load
+        if not self._pace.rate:  # a few frames come sooner from the host than kernels load
             return frames_needed <= _FEW_PER_THREAD * self._engine.threads
         share = self._pace.host_share()
         return share == 1 or (share > 0 and self._host_credit > 0)
 
     def took(self, frames: int, on_host: bool) -> None:
-        if self.shares and self._pace.known:
+        if self.shares and self._pace.rate:
             share = self._pace.host_share()
             self._host_credit = self._host_credit + frames * (share - on_host) if 0 < share < 1 else 0.0
 
@@ -50,15 +51,19 @@ class Router:
         key = ("cpu" if on_host and media == Media.PNG else self._supply.decoder, media)
         if key not in self._chains:
             self._chains[key] = self._engine.decoders.chain(*key)
-        return [Step(decoder, self._afford(decoder.appetite(video))) for decoder in self._chains[key]]
+        steps = [Step(decoder, self._afford(decoder.appetite(video))) for decoder in self._chains[key]]
+        usual = steps[0].appetite  # later steps only get what this one declines, which frees its memory
+        self.scratch = max(self.scratch, usual.scratch)
+        self.at_once = max(self.at_once, usual.lanes * usual.group)
+        self.lane_bytes = max(self.lane_bytes, usual.lanes * usual.lane_bytes)
+        return steps
 
     def _afford(self, appetite: Appetite) -> Appetite:
         lanes, group = appetite.lanes, appetite.group
         if appetite.lane_bytes:
             lanes = max(min(lanes, self.budget // 2 // appetite.lane_bytes), 1)
-            self.lane_bytes = max(self.lane_bytes, lanes * appetite.lane_bytes)
         if self._supply.frame_bytes:
-            fits = self.budget // (lanes * (2 + SCRATCH) * self._supply.frame_bytes)
+            at_once = lanes if appetite.lane_bytes else _LEAST_GROUPS
+            fits = int(self.budget / (at_once * (1 + appetite.scratch) * self._supply.frame_bytes))
             group = max(min(group, fits), 1)
-        self.at_once = max(self.at_once, lanes * group)
         return replace(appetite, lanes=lanes, group=group)

@@ -4,8 +4,13 @@ import heapq
 import itertools
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+
+from framepipe.errors import Error
+
+_POLL_S = 0.1  # Windows cannot interrupt an endless wait with Ctrl-C
 
 
 @dataclass
@@ -42,6 +47,32 @@ class Workers:
                 thread.start()
                 crew.threads.append(thread)
             crew.wake.notify()
+
+    def share(self, tasks: Sequence[Callable[[], None]]) -> None:
+        """Run the tasks at once, one of them on this thread, and raise what any of them raises."""
+        failures: list[BaseException] = []
+
+        def run(task: Callable[[], None], done: threading.Event) -> None:
+            try:
+                task()
+            except BaseException as failure:
+                failures.append(failure)
+            done.set()
+
+        others = [(task, threading.Event()) for task in tasks[1:]]
+        for task, done in others:
+            self.submit("assemble", len(others), 0, partial(run, task, done))
+        tasks[0]()
+        for _, done in others:
+            self.wait_for(done)
+        if failures:
+            raise failures[0]
+
+    def wait_for(self, done: threading.Event) -> None:
+        """Wait for a task's event, unless the workers are stopped first."""
+        while not done.is_set() and not done.wait(_POLL_S):
+            if self.stopping:
+                raise Error("The pipeline was closed while a loop was waiting for it.")
 
     def includes_this_thread(self) -> bool:
         return any(threading.current_thread() in crew.threads for crew in list(self._crews.values()))

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from framepipe.catalog.source import span_of
 from framepipe.config.schema import Window
 from framepipe.errors import ConfigError
 
@@ -29,7 +30,7 @@ class Windows:
 
     def rows(self, samples: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
         """Each sample's rows, `[n,T]`, and which of them only repeat their sequence's last row."""
-        sequence = np.searchsorted(self._first_window, samples, side="right") - 1
+        sequence = span_of(self._first_window, samples)
         start = self._first_row[sequence] + (samples - self._first_window[sequence]) * self._stride
         rows = start[:, None] + self._offsets
         last = self._first_row[sequence + 1][:, None] - 1

@@ -64,6 +64,18 @@ def test_any_settings_give_the_right_frames(fifty, window, **keys):
         assert pipe.stats()["frames"]["img"] == {"opencv": len(used)}
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "uint16"])
+def test_a_large_batch_is_put_together_on_several_threads(tmp_path, dtype):
+    keys = numbered.write(tmp_path, 11, size=(500, 600)) | {
+        "depth": {"path": "depth", "dtype": dtype, "invalid": [7]}
+    }
+    (batch,) = Pipeline(**keys, device="cpu", threads=4, batch_size=11)
+    alone = list(Pipeline(**keys, device="cpu", threads=1))
+    for name in ("img", "depth", "valid"):
+        assert batch[name].dtype == alone[0][name].dtype
+        assert torch.equal(batch[name].float(), torch.cat([each[name].float() for each in alone]))
+
+
 def test_fetch_and_batches_leave_the_epoch_alone(fifty, route):
     pipe = Pipeline(**fifty, **route, shuffle=True, batch_size=2)
     before = pipe.state_dict()

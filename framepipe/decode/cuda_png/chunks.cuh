@@ -48,10 +48,10 @@ __device__ inline void warp_copy(u8* stream, u32 to, const u32* file, u32 from, 
 }
 
 // The host has checked the signature, and that IHDR comes first.
-extern "C" __global__ void __launch_bounds__(CHUNK_THREADS) join_chunks(File* files, const u8* bytes, u8* streams) {
+extern "C" __global__ void __launch_bounds__(CHUNK_THREADS) join_chunks(File* files, u8* streams) {
   __shared__ u32 skip[4][256], worst;
   File& entry = files[blockIdx.x];
-  const u32* file = (const u32*)(bytes + entry.offset);
+  const u32* file = entry.words;
   u8* stream = streams + entry.stream_offset;
   const u32 size = entry.size, my_shift = crc_shift(32 - lane()), stride = __shfl_sync(ALL_LANES, my_shift, 0);
   for (u32 k = 0; k < 4; ++k) skip[k][threadIdx.x] = crc_multiply(threadIdx.x << 8 * k, stride);

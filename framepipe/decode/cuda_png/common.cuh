@@ -12,8 +12,9 @@ enum Fault : u32 {
 
 // What the kernels know about one file. launch.py fills in the first three fields.
 struct File {
-  i64 offset, size;   // of its bytes, which start on a word boundary and are followed by spare ones
-  i64 stream_offset;  // of its zlib stream, likewise
+  const u32* words;  // its bytes, which are followed by spare ones
+  i64 size;
+  i64 stream_offset;  // of its zlib stream, which starts on a word boundary
   i64 stream_size;
   i64 fault;
   i64 has_notes;  // chunks that the host must read: an orientation, or a range of values

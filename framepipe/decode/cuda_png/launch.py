@@ -10,7 +10,7 @@ from framepipe.device.kernels import Kernels
 from framepipe.device.transfer import device_empty, download, upload, wait
 
 FILE = np.dtype(
-    [(name, np.int64) for name in ("offset", "size", "stream_offset", "stream_size", "fault", "has_notes")]
+    [(name, np.int64) for name in ("address", "size", "stream_offset", "stream_size", "fault", "has_notes")]
 )
 FAULTS = (
     "",
@@ -42,31 +42,37 @@ def scratch_bytes(header: Header, sizes: NDArray[np.int64]) -> NDArray[np.int64]
 
 
 def decode_group(
-    kernels: Kernels, header: Header, data: Tensor, offsets: NDArray[np.int64], sizes: NDArray[np.int64]
+    kernels: Kernels,
+    device: torch.device,
+    header: Header,
+    addresses: NDArray[np.int64],
+    sizes: NDArray[np.int64],
 ) -> tuple[Tensor, NDArray[np.void]]:
-    """Decode the files at these offsets in `data`, which share a header. Gives `[N,C,H,W]` and `FILE`s."""
-    count, device = len(offsets), data.device
+    """Decode the files at these addresses, which share a header. Gives `[N,C,H,W]` and `FILE`s."""
+    count = len(addresses)
     table, room = np.zeros(count, FILE), _stream_room(sizes)
-    table["offset"], table["size"], table["stream_offset"] = offsets, sizes, np.cumsum(room) - room
+    table["address"], table["size"], table["stream_offset"] = addresses, sizes, np.cumsum(room) - room
     files = upload(torch.from_numpy(table.view(np.int64)), device)
 
-    def empty(*shape: int, dtype: torch.dtype = torch.uint8) -> Tensor:
-        return device_empty(shape, dtype, device)
-
     width = _padded_width(header)
-    spans = width // (16 if header.pixel_bytes <= 2 else 8)
-    heads_stride, rows_stride = _heads_stride(header), _rows_stride(header)
-    streams, heads = empty(int(room.sum())), empty(count, 2 * heads_stride)
-    rows, carried = empty(count, rows_stride), empty(count, width * header.pixel_bytes)
     dtype = torch.uint8 if header.bits == 8 else torch.int16
-    pixels = empty(count, header.channels, header.height, width, dtype=dtype)
+    pixels = device_empty((count, header.channels, header.height, width), dtype, device)
+    heads_stride, rows_stride = _heads_stride(header), _rows_stride(header)
+    lengths = (
+        int(room.sum()),
+        count * 2 * heads_stride,
+        count * rows_stride,
+        count * width * header.pixel_bytes,
+    )
+    streams, heads, rows, carried = (device_empty((length,), torch.uint8, device) for length in lengths)
 
-    kernels.launch("join_chunks", count, _CHUNK_THREADS, files, data, streams)
+    kernels.launch("join_chunks", count, _CHUNK_THREADS, files, streams)
     inflated = header.height * header.row_bytes
     kernels.launch(
         "inflate", count, _INFLATE_THREADS, files, streams, heads, heads_stride, rows, rows_stride, inflated
     )
     # With no more threads than spans, none waits between its rows.
+    spans = width // (16 if header.pixel_bytes <= 2 else 8)
     threads = min(max(spans // 32 * 32, 32), _MAX_ROW_THREADS)
     unfilter = f"unfilter_{header.channels}x{header.bits}"
     kernels.launch(
@@ -74,7 +80,7 @@ def decode_group(
     )
     files = download(files)
     wait(device)
-    return pixels[..., : header.width], files.numpy().view(FILE)
+    return pixels if width == header.width else pixels[..., : header.width], files.numpy().view(FILE)
 
 
 def _padded_width(header: Header) -> int:

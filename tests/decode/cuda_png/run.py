@@ -13,7 +13,7 @@ from tests.host_cuda import HostKernels
 
 class CudaPngOnHost(CudaPng):
     def __init__(self, sanitize=False):
-        self._device, self._kernels = torch.device("cpu"), HostKernels(SOURCE, sanitize)
+        self._device, self._threads, self._kernels = torch.device("cpu"), 1, HostKernels(SOURCE, sanitize)
 
 
 def decoder_on(device, sanitize=False):
