@@ -41,7 +41,7 @@ class Finisher:
         return values.contiguous(), valid.contiguous()
 
     def into(self, block: Block, values: NDArray[Any], valid: NDArray[np.bool_] | None) -> None:
-        """The same for a block on the host, written into these arrays. `values` holds bits, as `as_array` gives."""
+        """The same on the host, written into these arrays. `values` holds bits, as from `as_array`."""
         if self._is_copy(block):
             _copy_on_host(self._pixels(block).numpy(), values)
         elif isinstance(lookup := self._lookup(block), HostLookup):

@@ -13,7 +13,7 @@ from framepipe.device.transfer import hand_over, host_empty, upload_shared
 
 
 def gather(frames: Sequence[Frame]) -> list[list[Block]]:
-    """The frames in order, as a view of each run of neighbours. A change of size or format starts a new list."""
+    """A view of each run of neighbouring frames, in a new list at each change of size or format."""
     return [list(alike) for _, alike in groupby((_view(*run) for run in _runs(frames)), _form)]
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _LEAST_LEAD = 2  # batches
 _LEAD_S = 1.0
-_LEAST_PORTIONS, _SMALL_PORTION = 16, 64
+_PORTIONS, _SMALL_PORTION = 16, 32
 
 
 class ReadAhead:
@@ -82,10 +82,11 @@ class ReadAhead:
             feed = min(feeds, key=lambda feed: feed.planned)
             self._prepare(feed, least)
             portion, depth, lead = feed.portion // self._fresh, feed.depth // self._fresh, int(rate * _LEAD_S)
-            if lead > depth // 2:  # the consumer outruns the decoders: have work for every lane
-                portion = min(portion, max(total // _LEAST_PORTIONS, _SMALL_PORTION))
+            if lead > depth // 2:  # the consumer outruns the decoders: smaller portions keep more lanes busy
+                in_memory = self._budget // (2 * _PORTIONS * feed.frame_cost() * self._fresh)
+                portion = min(portion, in_memory, max(total // _PORTIONS, _SMALL_PORTION))
             else:  # build the lead up gradually, or planning it would hold the first batch back
-                lead = min(lead, 4 * position)
+                lead = min(lead, 8 * position)
             lead = max(lead, least)
             # Early portions are small, so that the first batches do not wait for a full group.
             samples = max(min(portion, lead // 2, max(feed.planned, batch)), 1)

@@ -11,6 +11,7 @@ constexpr u32 CELLS = 8, WARP_CELLS = 32 * CELLS, TILE = THREADS * CELLS;
 // Writes one thread's heads into zeroed memory. Scattered stores are dear, so it gathers four at a
 // time, and merges them in, since a neighbouring thread may have some of the same four.
 struct HeadWriter {
+  static constexpr bool ONLY_COUNTS = false;
   u64* fours;
   u32 origin;  // how many bytes precede the first head
   u64 gathered = 0;

@@ -88,6 +88,9 @@ struct Code {
 struct Codes {
   Code<Literals, LITERAL_SYMBOLS, 11> literals;
   Code<Distances, DISTANCE_SYMBOLS, 9> distances;
+  // By the next RUN_BITS bits: how many whole literals they start with (the high half), in how many bits.
+  static constexpr u32 RUN_BITS = 10;
+  u8 runs[1 << RUN_BITS];
 
   // What only the building needs.
   struct Workshop {
@@ -125,8 +128,15 @@ struct Codes {
 
  private:
   __device__ bool build(Workshop& shop, u32 n_literals, u32 n_distances) {
-    return literals.build(shop.lengths, n_literals, shop.places) &&
-           distances.build(shop.lengths + n_literals, n_distances, shop.places);
+    if (!literals.build(shop.lengths, n_literals, shop.places)) return false;
+    for (u32 bits = threadIdx.x; bits < 1 << RUN_BITS; bits += THREADS) {
+      u32 run = 0;
+      for (u32 entry; (entry = literals.fast[bits >> run % 16]) && !(entry & Literals::MATCH) &&
+                      run % 16 + code_length(entry) <= RUN_BITS;)
+        run += 16 + code_length(entry);
+      runs[bits] = run;
+    }
+    return distances.build(shop.lengths + n_literals, n_distances, shop.places);
   }
 
   // Gives the bit after the last length, or 0 if a run has nothing to repeat or goes too far.

@@ -28,13 +28,14 @@ struct Slice {
 
 // Stores nothing, for the rounds that only look for a slice's end.
 struct NoOutput {
+  static constexpr bool ONLY_COUNTS = true;
   __device__ void put(u32, u32, u32) {}
 };
 
 // Decodes the symbols that start from `bit` up to `end`, the first of them as byte `at`.
 // `column` holds a word every THREADS words.
 template <class Output>
-__device__ inline Slice decode_slice(const Codes& codes, const u32* column, u32 bit, u32 end, u32 at, Output&& output) {
+__device__ inline Slice decode_slice(const Codes& codes, const u32* column, u32 bit, u32 end, u32 at, Output& output) {
   auto peek = [&] {
     const u32* word = column + bit / 32 * THREADS;
     return __funnelshift_r(word[0], word[THREADS], bit);
@@ -42,6 +43,10 @@ __device__ inline Slice decode_slice(const Codes& codes, const u32* column, u32 
   Ending ending = GOES_ON;
   // The loop has one exit. With more, lanes that take different branches never rejoin, and run one by one.
   while (bit < end) {
+    if (Output::ONLY_COUNTS && bit + Codes::RUN_BITS < end) {
+      const u32 run = codes.runs[low_bits(peek(), Codes::RUN_BITS)];
+      bit += run % 16, at += run / 16;
+    }
     u32 bits = peek(), entry = codes.literals.decode(bits), head = LITERAL | entry >> 8, length = 1;
     bit += code_length(entry);
     if (entry & Literals::MATCH) {
@@ -104,7 +109,7 @@ class Inflater {
   const u32 out_size;
   u64 position = 16;  // in bits
   u32 written = 0;
-  u32 usual_block_bits = MAX_SLICE_WORDS * 32 * THREADS;
+  u32 usual_block_bits = 1 << 16;
 
   __device__ Fault stored_block() {
     const u32 from = (position + 7) / 8 + 4, sizes = stream.bits(8ull * (from - 4)), size = sizes & 0xffff;
@@ -135,10 +140,10 @@ class Inflater {
     for (Ending ending = GOES_ON; ending == GOES_ON;) {
       const u32 guess = usual_block_bits + usual_block_bits / 8;
       const u64 before = position;
-      if (const Fault fault = pass(done < guess ? guess - done : done / 2, ending)) return fault;
+      if (const Fault fault = pass(done < guess ? guess - done : done, ending)) return fault;
       done = min(done + (u32)(position - before), 1u << 30);
     }
-    usual_block_bits = max(done, usual_block_bits / 2);
+    usual_block_bits = max(done, usual_block_bits / 4);
     return SOUND;
   }
 
@@ -186,7 +191,8 @@ class Inflater {
   __device__ u32 synchronise(const u32* column, u32 end, u32 slices, u32& start, Slice& slice) {
     const u32 t = threadIdx.x;
     for (bool stale = t < slices;;) {
-      if (stale) slice = decode_slice(memory.codes, column, start, end, 0, NoOutput());
+      NoOutput nowhere;
+      if (stale) slice = decode_slice(memory.codes, column, start, end, 0, nowhere);
       memory.overshoot[t] = slice.ending ? 0 : slice.bit - end;
       __syncthreads();
       stale = t && t < slices && memory.overshoot[t - 1] != start;
