@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import av
@@ -23,7 +24,7 @@ def video(trial: Trial) -> Result:
             container = av.open(str(trial.folder / "rgb.mp4"))
             container.streams.video[0].thread_type = "AUTO"
             for frame in container.decode(video=0):
-                converting.append(pool.submit(frame.to_ndarray, format="rgb24"))
+                converting.append(pool.submit(partial(frame.to_ndarray, format="rgb24")))
                 if len(converting) > 2 * CONVERTERS:
                     converting.popleft().result()
                     yield 1
