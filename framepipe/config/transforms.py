@@ -86,6 +86,12 @@ class Normalize(Model):
     dtype: Literal["float16", "bfloat16", "float32"] | None = None
     """By default the stream's own float type, or float32."""
 
+    @model_validator(mode="after")
+    def _for_unit_values(self) -> "Normalize":
+        if min(self.mean) > 16 and min(self.std) >= 1:
+            raise ValueError("is for values up to 255, but they run from 0 to 1; divide mean and std by 255")
+        return self
+
 
 class ColorJitter(Model):
     """Random changes to each image stream, in the order of these keys."""
@@ -159,10 +165,25 @@ class _StepOrCallable:
 
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
         return core_schema.no_info_wrap_validator_function(
-            lambda value, as_step: value if callable(value) else as_step(value),
+            lambda value, as_step: _for_batches(value) if callable(value) else as_step(value),
             handler.generate_schema(Step),
             serialization=core_schema.plain_serializer_function_ser_schema(_described, when_used="always"),
         )
+
+
+def _for_batches(function: Any) -> Any:
+    """Refuses torchvision's transforms, most of which would hand a `Batch` back untouched."""
+    kind = type(function)
+    if not kind.__module__.startswith("torchvision.transforms") or kind.__name__ == "Lambda":
+        return function
+    if not hasattr(function, "transforms"):
+        raise ValueError(
+            f"torchvision's {kind.__name__} does not work on a Batch; use resize, random_crop and the like, "
+            "which move depth and intrinsics too, or for colour alone: lambda batch: {'img': f(batch.img)}"
+        )
+    for inner in function.transforms:
+        _for_batches(inner)
+    return function
 
 
 def _described(transform: "Transform") -> Any:

@@ -105,6 +105,11 @@ def _call(function: Callable[[Batch], Any], batch: Batch) -> Batch:
             f"The transform {name} returned a {type(result).__name__}.",
             "A transform takes a Batch, and returns a Batch, a dict of new or replaced fields, or None.",
         )
+    if not isinstance(batch.img, torch.Tensor):
+        raise ConfigError(
+            f"The transform {name} left img as a {type(batch.img).__name__}.",
+            "Keep it a tensor, and give other results a key of their own.",
+        )
     if len(batch.img) != samples:
         raise ConfigError(
             f"The transform {name} turned {samples} samples into {len(batch.img)}.",

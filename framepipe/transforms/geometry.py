@@ -65,7 +65,9 @@ def _scaled(size: Size, how: Resize) -> Size:
 
 def _filtered(frames: Tensor, size: Size) -> Tensor:
     planes = frames.flatten(0, -4)
-    if planes.dtype != torch.float64 and not (planes.is_cpu and planes.dtype == torch.uint8):
+    # Only the CPU filters bytes, and it fails on a result of one pixel.
+    as_bytes = planes.is_cpu and planes.dtype == torch.uint8 and size != (1, 1)
+    if planes.dtype != torch.float64 and not as_bytes:
         planes = planes.float()
     with torch.autocast("cpu", enabled=False):
         resized = interpolate(planes, size, mode="bilinear", antialias=True)
