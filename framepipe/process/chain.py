@@ -81,7 +81,7 @@ class _Step:
             result = self.processor(batch, **self._options)
         except Error:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # or sys.exit() would end an unfinished run as a success
             raise Error(
                 f"Processor {self.name} failed on the batch that starts at {batch.file[0]!r}.",
                 f"{type(error).__name__}: {error}",

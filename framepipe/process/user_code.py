@@ -14,7 +14,13 @@ from framepipe.errors import ConfigError
 
 def find(reference: str) -> Any:
     where, _, name = reference.rpartition(":")
-    module = _import_file(where) if where.endswith(".py") else _import_module(where)
+    try:
+        module = _import_file(where) if where.endswith(".py") else _import_module(where)
+    except SystemExit as error:
+        raise ConfigError(
+            f"{where} ended the program as it was imported, with {error.code!r}.",
+            'Put its script part, such as argparse, under if __name__ == "__main__":',
+        ) from error
     try:
         return reduce(getattr, name.split("."), module)
     except AttributeError:

@@ -10,7 +10,7 @@ import torch
 
 from framepipe.config.schema import Config, Shard
 from framepipe.device.resolve import resolve_device
-from framepipe.errors import ConfigError
+from framepipe.errors import ConfigError, DecodeError
 from framepipe.pipeline.pipeline import Pipeline
 from framepipe.run.job import Advance, Job, Report
 from framepipe.schedule.ranks import Rank, launched_rank
@@ -53,6 +53,11 @@ def run(
         else:
             report = _on_ranks(job, rank, progress, resume=resume, overwrite=overwrite)
         report.seconds = time.perf_counter() - began
+    if report.skipped and not (report.samples or report.already_done):
+        raise DecodeError(
+            "Every sample was skipped, so the run has no result.",
+            f"The first: {report.skipped[0]['error']}",
+        )
     return report
 
 

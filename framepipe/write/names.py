@@ -78,7 +78,7 @@ class Guard:
         if taken := self._claims.get(os.path.normcase(path)):
             raise OutputError(
                 f"{path!r} would be written twice: for {taken[0]} of {taken[1]!r} and {key} of {file!r}.",
-                "Put {sequence} or {index} in the output's path."
+                "Put {name} in the output's path, and {sequence} or {index} where names repeat."
                 if taken[0] == key
                 else "Give each output a path of its own.",
             )

@@ -126,3 +126,12 @@ def test_built_in_processors_and_writers_never_wait_for_the_gpu():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert all(each.tensors[0].is_cuda for each in packed)
+
+
+def test_a_processor_cannot_end_the_run_as_a_success(tmp_path, monkeypatch):
+    with pytest.raises(Error, match="SystemExit"):
+        apply(lambda batch: sys.exit(0))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "script.py").write_text("raise SystemExit(0)")
+    with pytest.raises(ConfigError, match="__main__"):
+        apply(f"{tmp_path / 'script.py'}:main")

@@ -118,3 +118,14 @@ def test_output_paths_resolve_against_their_yaml_and_merge(sample_media, tmp_pat
     flags = ["--root", str(sample_media), "--set", "output.img.quality=50", "--set", "output.index=i.npy"]
     assert main(["run", str(folder / "p.yaml"), *flags]) == 0
     assert sorted(contents(tmp_path)) == ["i.npy", "{odd}/o/000000.jpg", "{odd}/p.yaml"]
+
+
+def test_a_run_that_skips_every_sample_fails(sample_media, tmp_path, capsys):
+    command = ["run", "--root", str(sample_media), "--img", "rgb", "--depth", "jpeg", "--set", "stop=2"]
+    assert main([*command, "--set", "on_error=skip", "--set", f"output.img={tmp_path / 'a.mp4'}"]) == 1
+    assert "Every sample was skipped" in capsys.readouterr().err
+
+
+def test_one_picture_for_many_samples_suggests_their_names(tmp_path):
+    with pytest.raises(OutputError, match=r"Put \{name\}"):
+        run(scene(output={"img": tmp_path / "%06d.png"}))
