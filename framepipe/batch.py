@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from framepipe.errors import ConfigError
+
 _ON_HOST = frozenset({"index", "timestamp", "repeated"})
 
 
@@ -87,6 +89,11 @@ class Batch:
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Batch":
         """This batch on `device`. `index`, `timestamp` and `repeated` stay on the host."""
+        if isinstance(device, torch.dtype):
+            raise ConfigError(
+                f"Batch.to takes a device, but got {device}, which would spoil depth, masks and poses.",
+                "Set a stream's dtype, as in img={'path': ..., 'dtype': 'float16'}, or convert one field.",
+            )
 
         def move(value: Any) -> Any:
             return value.to(device, non_blocking=non_blocking) if isinstance(value, Tensor) else value

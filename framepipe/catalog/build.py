@@ -1,6 +1,7 @@
 """A `Config` into its `Catalog`."""
 
 import logging
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +20,7 @@ from framepipe.errors import ConfigError, PairingError
 
 MAX_WARNINGS = 5
 
+_NOT_A_PICTURE = re.compile(r"(?<![a-z])(depth|disp(arity)?|conf(idence)?|flow|mask|seg|label)s?(?![a-z])")
 _log = logging.getLogger("framepipe")
 
 
@@ -40,7 +42,17 @@ def examine(config: Config) -> tuple[Catalog | None, Findings]:
     return _build(config, findings), findings
 
 
+def _doubt_kinds(config: Config, findings: Findings) -> None:
+    for name, stream in config.extra.items():
+        if "kind" not in stream.model_fields_set and _NOT_A_PICTURE.search(name.lower()):
+            findings.warn(
+                f"extra.{name} has no kind, so it is read as a picture: 8-bit RGB, blended by a resize.\n"
+                "  To keep its values, set its kind: depth, flow or mask. For a picture, set kind: image"
+            )
+
+
 def _build(config: Config, findings: Findings) -> Catalog | None:
+    _doubt_kinds(config, findings)
     sequences = list(find_sequences(config, findings))
     taken = slice(config.start, config.stop, config.step)
     sizes = [len(sequence.rows["img"]) for sequence in sequences]

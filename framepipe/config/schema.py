@@ -1,7 +1,7 @@
 """Every key of a pipeline, for YAML files, keywords and flags alike."""
 
 import re
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
@@ -24,7 +24,7 @@ RESERVED_NAMES = frozenset(
 class Window(Model):
     """Runs of frames as samples. A window never crosses from one sequence to the next."""
 
-    length: Count
+    length: Annotated[Count, Field(lt=2**16)]
     """Frames in a window."""
     stride: Count = 1
     """Frames from one window's start to the next's."""

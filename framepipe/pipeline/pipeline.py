@@ -1,9 +1,8 @@
 """The public `Pipeline`."""
 
-import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, SupportsIndex
+from typing import Any, NoReturn, SupportsIndex
 
 import torch
 
@@ -18,11 +17,16 @@ from framepipe.pipeline.explain import Explanations, explain
 from framepipe.pipeline.loop import Loop, close_loops, plan_of
 from framepipe.pipeline.stats import Stats
 from framepipe.pipeline.supply import find_supplies
+from framepipe.schedule.sampler import sample_number
 from framepipe.schedule.schedule import Schedule
 
 
 class NoSuchSampleError(ConfigError, IndexError):
     """A sample was asked for that does not exist."""
+
+
+class WrongCallError(ConfigError, TypeError):
+    """A pipeline was given, or used as, something of the wrong type."""
 
 
 class Pipeline:
@@ -37,7 +41,12 @@ class Pipeline:
 
     batch_sampler = None  # Lightning reads this of any loader that has a `sampler`
 
-    def __init__(self, **keys: Any) -> None:
+    def __init__(self, *unnamed: NoReturn, **keys: Any) -> None:
+        if unnamed:
+            raise WrongCallError(
+                f"Pipeline takes keywords only, but got {unnamed[0]!r:.80} without one.",
+                "Write Pipeline(img=..., depth=...), Pipeline(**keys) or Pipeline.from_yaml(file).",
+            )
         self._set_up(load_config(None, keys))
 
     @classmethod
@@ -74,6 +83,13 @@ class Pipeline:
     def __len__(self) -> int:
         """Batches in an epoch, on this rank."""
         return len(self.sampler)
+
+    def __getitem__(self, index: NoReturn) -> NoReturn:
+        raise WrongCallError(
+            f"A Pipeline is a loader, not a data set, so it has no item {index!r}.",
+            "Loop over it in place of a DataLoader, with no workers: it decodes in parallel by itself.",
+            "For chosen samples, call pipe.fetch([0, 1]).",
+        )
 
     def __enter__(self) -> "Pipeline":
         return self
@@ -151,7 +167,12 @@ class Pipeline:
         return self._started
 
     def _checked(self, indices: Iterable[SupportsIndex]) -> list[int]:
-        count, wanted = self.sampler.samples, [operator.index(index) for index in indices]
+        try:
+            count, wanted = self.sampler.samples, list(map(sample_number, indices))
+        except TypeError as error:
+            raise WrongCallError(
+                f"indices must be sample numbers: {error}.", "Give a list or a range, such as [0, 5]."
+            ) from error
         if missing := [index for index in wanted if not -count <= index < count]:
             raise NoSuchSampleError(f"There is no sample {missing[0]}.", f"The samples are 0 to {count - 1}.")
         return [index % count for index in wanted]

@@ -60,7 +60,7 @@ class Sampler:
         sizes: list[int] = []
         try:
             numbers = chain.from_iterable(self._batches(sizes)) if self.batched else self._source
-            order = np.fromiter(map(_sample_number, islice(numbers, limit + 1)), np.int64)
+            order = np.fromiter(map(sample_number, islice(numbers, limit + 1)), np.int64)
         except (TypeError, OverflowError) as error:
             raise ConfigError(
                 f"{self.key} must give {'lists of ' if self.batched else ''}sample numbers: {error}.",
@@ -112,7 +112,8 @@ def users_sampler(config: Config, samples: int) -> Sampler | None:
     return sampler
 
 
-def _sample_number(value: Any) -> int:
+def sample_number(value: Any) -> int:
+    """`value` as an int. A truth value is a TypeError, or a mask would give samples 0 and 1."""
     if type(value) is int:
         return value
     if isinstance(value, bool) or "bool" in str(getattr(value, "dtype", "")):

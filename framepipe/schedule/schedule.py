@@ -1,5 +1,6 @@
 """Which samples each loop gets, and how far the loops have come."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -22,6 +23,8 @@ from framepipe.schedule.state import Place
 from framepipe.schedule.windows import Windows
 
 __all__ = ["Plan", "Schedule"]
+
+_log = logging.getLogger("framepipe")
 
 
 class Schedule:
@@ -76,6 +79,12 @@ class Schedule:
         if ends is None:
             size, drop_last = config.batch_size, config.drop_last
             plan = deal_samples(epoch, order, start, rank, size=size, even=self._even, drop_last=drop_last)
+            if drop_last and not start and len(order) < size * rank.world_size:
+                _log.warning(
+                    "drop_last leaves out all %d samples, as a full step takes %d. Lower batch_size.",
+                    len(order),
+                    size * rank.world_size,
+                )
         else:
             plan = deal_batches(epoch, order, ends, start, rank, even=self._even)
         if worker is not None:
