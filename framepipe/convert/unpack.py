@@ -55,6 +55,7 @@ def _unpack(block: Block, stream: Stream) -> tuple[Block, Faults]:
         block = _one_channel(block, stream.channel)
     if stream.kind == "image":
         block = _image(block)
+        faults = {**_unscaled_rows(block, stream), **faults}
     elif stream.kind == "flow":
         block = _flow(block, stream)
         block = replace(block, pixels=turn.apply_to_vectors(block.pixels))
@@ -102,6 +103,20 @@ def _image(block: Block) -> Block:
             "Store it as uint8, uint16 or floats; or read it as an extra stream of kind depth or mask.",
         )
     return block if count % 2 else replace(block, pixels=block.pixels[:, : count - 1])
+
+
+def _unscaled_rows(block: Block, stream: Stream) -> Faults:
+    """The frames that are bytes stored as floats, which would come out white as uint8."""
+    pixels = block.pixels
+    if block.bits or stream.dtype not in (None, "uint8"):
+        return {}
+    values = pixels.flatten(1)
+    unscaled = (values == values.round()).all(1, keepdim=True) & (values > 1)
+    fault = (
+        "its floats are whole numbers above 1, but a picture's floats run from 0 to 1.\n"
+        "  Store it as uint8; or, to get the values as stored, set dtype: float32"
+    )
+    return dict.fromkeys(_rows_with(unscaled), fault)
 
 
 def _flow(block: Block, stream: Stream) -> Block:

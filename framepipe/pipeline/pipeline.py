@@ -11,12 +11,14 @@ from framepipe.catalog.build import build_catalog
 from framepipe.catalog.catalog import Catalog
 from framepipe.config.load import load_config
 from framepipe.config.schema import Config
+from framepipe.device.resolve import resolve_device
 from framepipe.errors import ConfigError
 from framepipe.pipeline.engine import Engine
 from framepipe.pipeline.explain import Explanations, explain
 from framepipe.pipeline.loop import Loop, close_loops, plan_of
 from framepipe.pipeline.stats import Stats
 from framepipe.pipeline.supply import find_supplies
+from framepipe.schedule.ranks import worker
 from framepipe.schedule.sampler import sample_number
 from framepipe.schedule.schedule import Schedule
 
@@ -85,6 +87,8 @@ class Pipeline:
         return len(self.sampler)
 
     def __getitem__(self, index: NoReturn) -> NoReturn:
+        if worker() is not None:
+            resolve_device(self.config.device)  # CUDA in a worker is the graver mistake, so it is told first
         raise WrongCallError(
             f"A Pipeline is a loader, not a data set, so it has no item {index!r}.",
             "Loop over it in place of a DataLoader, with no workers: it decodes in parallel by itself.",

@@ -1,11 +1,13 @@
 """Calls that look right, and would otherwise give a wrong result or a bare Python error."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from framepipe import ConfigError, Pipeline
+from framepipe import ConfigError, DecodeError, DeviceError, Pipeline
 
 
 @pytest.mark.parametrize(
@@ -27,6 +29,25 @@ def test_a_path_without_its_keyword_shows_the_right_calls():
 def test_a_dataloader_over_a_pipeline_is_told_what_to_do(fifty):
     with pytest.raises(ConfigError, match="in place of a DataLoader"):
         next(iter(DataLoader(Pipeline(**fifty), batch_size=2)))
+
+
+def test_a_dataloaders_worker_is_refused_cuda(fifty, monkeypatch):
+    # What torch sets in a worker, without the cost of starting one.
+    info = SimpleNamespace(id=0, num_workers=1)
+    monkeypatch.setattr("torch.utils.data._utils.worker._worker_info", info)
+    with pytest.raises(DeviceError, match="worker"):
+        Pipeline(**fifty, device="cuda")[0]
+
+
+def test_bytes_stored_as_floats_do_not_come_out_white(tmp_path, device):
+    stored = np.arange(6 * 8 * 3, dtype=np.float32).reshape(6, 8, 3)
+    for number, frame in enumerate([stored / 100, stored.clip(0, 1), stored]):
+        np.save(tmp_path / f"{number}.npy", frame)
+    pipe = Pipeline(img=tmp_path, device=str(device))
+    assert pipe.fetch([0, 1]).img.amax((1, 2, 3)).tolist() == [255, 255]
+    with pytest.raises(DecodeError, match=r"2\.npy.*whole numbers above 1"):
+        pipe.fetch([2])
+    assert Pipeline(img={"path": tmp_path, "dtype": "float32"}).fetch([2]).img.max() == stored.max()
 
 
 def test_a_batch_is_not_cast_whole(fifty):
