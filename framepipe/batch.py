@@ -1,6 +1,6 @@
 """What a pipeline delivers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -12,8 +12,8 @@ from framepipe.errors import ConfigError
 _ON_HOST = frozenset({"index", "timestamp", "repeated"})
 
 
-def _none_yet(dtype: torch.dtype) -> Any:
-    return field(default_factory=lambda: torch.empty(0, dtype=dtype))
+def _none_yet(dtype: torch.dtype) -> Callable[[], Tensor]:
+    return lambda: torch.empty(0, dtype=dtype)
 
 
 @dataclass(eq=False, repr=False)
@@ -32,11 +32,11 @@ class Batch:
     """Each image's path; `clip.mp4#123` for a video's frame."""
     valid: Tensor | None = None
     """`[B,1,H,W]` bool: where `depth` is a measurement."""
-    index: Tensor = _none_yet(torch.int64)
+    index: Tensor = field(default_factory=_none_yet(torch.int64))
     """`[B]` sample numbers, on the host."""
-    timestamp: Tensor = _none_yet(torch.float64)
+    timestamp: Tensor = field(default_factory=_none_yet(torch.float64))
     """`[B]` seconds, NaN where the source has none, on the host."""
-    repeated: Tensor = _none_yet(torch.bool)
+    repeated: Tensor = field(default_factory=_none_yet(torch.bool))
     """`[B]` bool, on the host: fillers that keep ranks in step."""
     sequence: list[str] = field(default_factory=list)
     """The name of each sample's sequence."""

@@ -8,6 +8,7 @@ from typer.core import TyperCommand
 
 from framepipe.cli import output
 from framepipe.cli.options import Depth, File, Img, Json, Preset, Root, Set, config_from
+from framepipe.survey.wording import counted
 
 if TYPE_CHECKING:
     from framepipe.run import Report
@@ -78,7 +79,8 @@ def _text(report: "Report", rate: float) -> str:
         lines.append(f"{report.already_done:,} samples were done already.")
     if report.device:
         lines.append(
-            f"{report.samples:,} samples in {report.seconds:.1f} s on {report.device}: {rate:,.1f} a second"
+            f"{counted(report.samples, 'sample')} in {report.seconds:.1f} s on {report.device}:"
+            f" {rate:,.1f} a second"
         )
     for name, shape in report.shapes.items():
         decoders = ", ".join(
@@ -87,7 +89,7 @@ def _text(report: "Report", rate: float) -> str:
         lines.append(f"  {name}: {shape}" + (f", decoded by {decoders}" if decoders else ""))
     if report.skipped:
         lines.append(
-            f"Skipped {len(report.skipped):,} samples, the first of them {report.skipped[0]['file']}"
+            f"Skipped {counted(len(report.skipped), 'sample')}, the first of them {report.skipped[0]['file']}"
         )
     for name, written in report.outputs.items():
         files = "" if written["files"] == 1 else f" ({written['files']:,} files)"
