@@ -65,7 +65,8 @@ class GpuJpeg(Decoder):
         self._key = (self.name, device, self._threads)
         self._turn, self._most_bytes, self._closed = threading.Lock(), 0, False
         with torch.cuda.device(device):
-            self._codec = _spare.pop(self._key, None) or self._open()
+            spare = _spare.pop(self._key, None)
+            self._codec = self._open() if spare is None else spare
 
     @abstractmethod
     def _open(self) -> Codec:
