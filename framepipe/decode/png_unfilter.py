@@ -66,14 +66,14 @@ class _Wrapper:
         blocks = blocks.reshape(-1, step)
         file[: len(start)], file[-len(end) :] = list(start), list(end)
         blocks[:, :5], last[:5] = list(_BLOCK_START), list(struct.pack("<BHH", 1, rest, rest ^ 0xFFFF))
-        self._blocks, self._last = blocks[:, 5:], last[5:]
+        self._blocks, self._last = blocks[:, 5:], last[5:].data
         self._adler = file[-len(end) :].data
         self._codec = av.CodecContext.create("png", "r")
         self._codec.thread_count = 1
 
     def unfilter(self, rows: NDArray[np.uint8]) -> NDArray[np.uint8]:
         self._blocks[...] = rows[: self._blocks.size].reshape(self._blocks.shape)
-        self._last[...] = rows[self._blocks.size :]
+        self._last[:] = rows.data[self._blocks.size :]  # too short to be worth giving up the GIL
         struct.pack_into(">I", self._adler, 0, deflate.adler32(rows.data))
         try:
             plane = self._codec.decode(self._packet)[0].planes[0]
