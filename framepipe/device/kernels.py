@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import struct
-import sys
 import threading
 from pathlib import Path
 
@@ -11,9 +10,9 @@ import torch
 from torch import Tensor
 
 from framepipe.device.nvrtc import compile_kernels
+from framepipe.device.transfer import DRIVER
 from framepipe.errors import DeviceError
 
-_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _OUT_OF_MEMORY = 2
 _loading = threading.Lock()
 
@@ -37,7 +36,7 @@ class Kernels:
             )
         image = compile_kernels(path, major * 10 + minor)
         # Calls that return at once keep the GIL: taking it back would cost more than they do.
-        self._quick, self._driver = ctypes.PyDLL(_DRIVER), ctypes.CDLL(_DRIVER)
+        self._quick, self._driver = ctypes.PyDLL(DRIVER), ctypes.CDLL(DRIVER)
         self._device = device
         self._context, self._module = ctypes.c_void_p(), ctypes.c_void_p()
         self._functions: dict[str, ctypes.c_void_p] = {}

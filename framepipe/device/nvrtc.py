@@ -83,13 +83,13 @@ def _library() -> ctypes.CDLL:
             "Install a newer CUDA build of PyTorch: https://pytorch.org/get-started",
         )
     name = f"nvrtc64_{major}0_0.dll" if sys.platform == "win32" else f"libnvrtc.so.{major}"
-    for folder in _folders(major):
-        if (folder / name).exists():
-            # NVRTC opens its other half by name alone, which works once that is loaded.
-            for builtins in folder.glob("*nvrtc-builtins[.6][s4]*"):
-                ctypes.CDLL(str(builtins))
-            return ctypes.CDLL(str(folder / name))
     try:
+        for folder in _folders(major):
+            if (folder / name).exists():
+                # NVRTC opens its other half by name alone, which works once that is loaded.
+                for builtins in folder.glob("*nvrtc-builtins[.6][s4]*"):
+                    ctypes.CDLL(str(builtins))
+                return ctypes.CDLL(str(folder / name))
         return ctypes.CDLL(name)
     except OSError as error:
         package = "nvidia-cuda-nvrtc-cu12" if major == 12 else f'"nvidia-cuda-nvrtc=={major}.*"'

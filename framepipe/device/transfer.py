@@ -3,12 +3,18 @@
 import ctypes
 import functools
 import os
-from collections import defaultdict
+import sys
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor
+
+from framepipe.errors import DeviceError
+
+DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_NON_BLOCKING = 1
 
 # torch caches memory per stream, so using the same few streams again keeps that cache small.
 _idle_streams: defaultdict[torch.device, list[torch.cuda.Stream]] = defaultdict(list)
@@ -30,7 +36,8 @@ def device_empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device)
     torch would keep a pool for each stream: several times the memory, and as many calls to
     `cudaMalloc`, each of which stalls every thread.
     """
-    if device.type != "cuda":
+    # In deterministic mode torch fills new tensors, which would happen on the pool's stream, out of order.
+    if device.type != "cuda" or torch.are_deterministic_algorithms_enabled() or not _allocator_is_native():
         return torch.empty(shape, dtype=dtype, device=device)
     stream = torch.cuda.current_stream(device)
     torch.cuda.set_stream(_pool_stream(device))
@@ -43,12 +50,24 @@ def device_empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device)
 
 
 @functools.cache
-def _pool_stream(device: torch.device) -> torch.cuda.Stream:
-    """Only a name for the pool: nothing ever runs on it. torch's own streams are shared with the program."""
+def _allocator_is_native() -> bool:
+    """Memory from the other, `cudaMallocAsync`, is only valid in the order of its own stream."""
+    return torch.cuda.get_allocator_backend() == "native"
+
+
+def _private_stream(device: torch.device) -> torch.cuda.Stream:
+    """torch hands out the same 32 streams in turn, so one of those may be the program's or NCCL's too."""
+    if torch.version.hip:
+        return torch.cuda.Stream(device)
     handle = ctypes.c_void_p()
     with torch.cuda.device(device):
-        torch.cuda.check_error(torch.cuda.cudart().cudaStreamCreate(ctypes.addressof(handle)))
+        torch.cuda.mem_get_info(device)  # any call that makes the device's context this thread's
+        if result := ctypes.CDLL(DRIVER).cuStreamCreate(ctypes.byref(handle), _NON_BLOCKING):
+            raise DeviceError(f"The CUDA driver could not make a stream on {device}: error {result}.")
     return torch.cuda.ExternalStream(handle.value or 0, device)
+
+
+_pool_stream = functools.cache(_private_stream)  # only a name for the pool: nothing ever runs on it
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
@@ -82,6 +101,12 @@ def wait(device: torch.device) -> None:
         done.synchronize()
 
 
+def adopt(device: torch.device) -> None:
+    """Make `device` the default of a thread of ours, or it would open a context on GPU 0 as well."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+
+
 @contextmanager
 def side_stream(device: torch.device) -> Iterator[None]:
     """Run the body's GPU work beside the consumer's, and wait for it at the end.
@@ -91,14 +116,13 @@ def side_stream(device: torch.device) -> Iterator[None]:
     if device.type != "cuda":
         yield
         return
-    torch.cuda.set_device(device)  # or this thread would open a context on GPU 0 as well
     idle = _idle_streams[device]
     try:
         stream = idle.pop()
     except IndexError:
-        stream = torch.cuda.Stream(device)
+        stream = _private_stream(device)
     try:
-        with torch.cuda.stream(stream):
+        with torch.cuda.device(device), torch.cuda.stream(stream):
             try:
                 yield
             finally:
@@ -111,3 +135,22 @@ def hand_over(tensor: Tensor) -> None:
     """Keep a side stream's tensor from reuse until the current stream has run all that reads it."""
     if tensor.is_cuda:
         tensor.record_stream(torch.cuda.current_stream(tensor.device))
+
+
+class Backlog:
+    """Bounds the memory that waits for the consumer's stream, which a loop that never synchronises outruns."""
+
+    def __init__(self, device: torch.device, limit: int) -> None:
+        self._device, self._limit = device, limit
+        self._unmarked = 0
+        self._marks: deque[torch.cuda.Event] = deque()
+
+    def add(self, size: int) -> None:
+        """Work that reads this many bytes was queued. Sleeps if over `limit` are then still waiting."""
+        self._unmarked += size
+        if self._device.type == "cuda" and 3 * self._unmarked >= self._limit:
+            self._unmarked = 0
+            self._marks.append(torch.cuda.Event(blocking=True))
+            self._marks[-1].record(torch.cuda.current_stream(self._device))
+            if len(self._marks) > 2:
+                self._marks.popleft().synchronize()

@@ -120,7 +120,7 @@ class Assembler:
             depth=depth,
             file=files,
             valid=valid,
-            index=torch.from_numpy(samples.index.copy()),
+            index=torch.from_numpy(samples.index.astype(np.int64)),
             timestamp=torch.from_numpy(catalog.timestamps[rows]),
             repeated=torch.from_numpy(samples.repeated.copy()),
             sequence=[catalog.sequence_names[i] for i in catalog.sequences(samples.rows[:, 0]).tolist()],

@@ -60,6 +60,8 @@ class Engine:
 
     def close(self) -> None:
         with self._lock:
+            for supply in self.supplies:
+                supply.cached.clear()
             if not self._loops:
                 _close(self.decoders, self.pid)
 

@@ -1,6 +1,6 @@
 """One supply's frames, decoded ahead of the samples that use them."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -39,6 +39,8 @@ class Feed:
         self.portion = 1
         """How many frames the next stretch had best hold."""
         self._jobs: list[Job] = []
+        self._unfinished: deque[Job] = deque()
+        self._unfinished_frames = 0
         self._job_of: dict[int, Job] = {}
         self._latest: dict[_Strand, Job] = {}
         self._next_release = 0
@@ -46,8 +48,8 @@ class Feed:
 
     def held_bytes(self, more: int = 0) -> int:
         """The most that the planned jobs hold at once, if `more` frames are planned too."""
-        frames = more + sum(len(job.frames) for job in self._jobs)
-        unfinished = more + sum(len(job.frames) for job in self._jobs if not job.done.is_set())
+        self._forget_finished()
+        frames, unfinished = more + len(self._job_of), more + self._unfinished_frames
         scratch = int(self._router.scratch * min(unfinished, self._router.at_once))
         return (frames + scratch) * self.frame_cost() + self._router.lane_bytes
 
@@ -59,9 +61,11 @@ class Feed:
         source = self.supply.source
         file = int(source.locate(np.array([next_frame]))[0][0])
         video = source.videos.get(file)
+        if video and self.supply.frame_bytes:  # a later clip may be much larger
+            self.supply.frame_bytes = max(self.supply.frame_bytes, video.width * video.height)
         self._on_host = self._router.hosts_turn(frames_needed)
         appetite = self._router.steps(Media(source.media[file]), video, self._on_host)[0].appetite
-        self.portion = appetite.group
+        self.portion = appetite.group * (appetite.lanes if self._on_host else 1)
         # A video's lanes work on different keyframes, so they lie that far apart.
         self.depth = max(self.depth, 2 * appetite.lanes * max(appetite.group, _keyframe_interval(video)))
 
@@ -99,7 +103,9 @@ class Feed:
             if job.failure:
                 raise job.failure
             faulty |= job.faulty
-        return [job.results[frame] for job, frame in zip(jobs, frames, strict=True)], faulty
+        results = [job.results.get(frame, ()) for job, frame in zip(jobs, frames, strict=True)]
+        self._workers.check()  # another thread may just have discarded them
+        return results, faulty
 
     def release(self, position: int) -> bool:
         """Let go of what only samples before `position` used. Says whether there was any."""
@@ -110,14 +116,25 @@ class Feed:
             for frame in job.frames:
                 del self._job_of[frame]
         self._jobs = [job for job in self._jobs if job.until > position]
+        self._forget_finished()
         self._latest = {strand: job for strand, job in self._latest.items() if job.until > position}
         self._next_release = min((job.until for job in self._jobs), default=0)
         return bool(spent)
+
+    def discard(self) -> None:
+        for job in self._jobs:
+            job.discard()
+
+    def _forget_finished(self) -> None:
+        while self._unfinished and self._unfinished[0].done.is_set():
+            self._unfinished_frames -= len(self._unfinished.popleft().frames)
 
     def _add(self, frames: list[int], start: int, stop: int) -> Job:
         job = Job(self._engine, self._workers, self.supply, frames, start)
         job.until = stop
         self._jobs.append(job)
+        self._unfinished.append(job)
+        self._unfinished_frames += len(frames)
         self._job_of.update(dict.fromkeys(frames, job))
         return job
 

@@ -4,6 +4,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -16,7 +17,7 @@ from framepipe.config.schema import Config
 from framepipe.convert.unpack import unpack
 from framepipe.decode.block import Block, Frame, frames_of
 from framepipe.decode.protocol import Appetite, Declined, Decoder, Request
-from framepipe.device.transfer import side_stream, upload_shared
+from framepipe.device.transfer import adopt, side_stream, upload_shared
 from framepipe.errors import DecodeError, DeviceError
 from framepipe.pipeline.gather import gather, joined
 from framepipe.pipeline.supply import Supply, Views
@@ -73,6 +74,10 @@ class Job:
             self.results = {frame: self._supply.cached[frame] for frame in self.frames}
             self.done.set()
 
+    def discard(self) -> None:
+        """Let go of the frames now. An error's traceback may hold the job until the garbage collector runs."""
+        self.results, self.failure, self._follower = {}, None, None
+
     def _precede(self, follower: partial[None]) -> bool:
         with self._lock:
             if not self.done.is_set():
@@ -86,6 +91,7 @@ class Job:
     def _guard(self, work: Callable[[], bool]) -> None:
         """Run `work`, which says whether it finished the job, and keep any failure for the consumer."""
         try:
+            adopt(self._engine.device)
             if not work():
                 return
         except torch.cuda.OutOfMemoryError as error:
@@ -128,9 +134,13 @@ class Job:
         engine, started, busy = self._engine, time.perf_counter(), time.thread_time()
         blocks: defaultdict[Block, dict[int, int]] = defaultdict(dict)
         left: dict[int, str] = {}
-        outcomes = [] if decoder.on_gpu else decoder.decode(request)  # the host needs no stream for this
-        with side_stream(engine.device):
-            for row, outcome in enumerate(outcomes or decoder.decode(request)):
+        with ExitStack() as stack:
+            if decoder.on_gpu:
+                stack.enter_context(side_stream(engine.device))
+            outcomes = decoder.decode(request)
+            if not decoder.on_gpu:  # only now, so that many host threads share a few streams
+                stack.enter_context(side_stream(engine.device))
+            for row, outcome in enumerate(outcomes):
                 if isinstance(outcome, Frame):
                     blocks[outcome.block][frames[row]] = outcome.row
                 elif isinstance(outcome, Declined):

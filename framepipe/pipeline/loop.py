@@ -1,12 +1,14 @@
 """One pass over a plan: its batches in order, and a clean end however it stops."""
 
 import atexit
+import gc
 import itertools
 import logging
 import os
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +16,7 @@ import numpy as np
 import torch
 
 from framepipe.batch import Batch
+from framepipe.device.transfer import Backlog
 from framepipe.errors import DecodeError, Error
 from framepipe.pipeline.assemble import Samples
 from framepipe.pipeline.job import out_of_memory
@@ -31,6 +34,19 @@ _log = logging.getLogger("framepipe")
 _running: "weakref.WeakSet[Loop]" = weakref.WeakSet()
 
 
+class _Collecting:
+    """Notes the thread that the garbage collector is running on, which may be any, at any point."""
+
+    thread: int | None = None
+
+    def __call__(self, phase: str, info: object, this: Callable[[], int] = threading.get_ident) -> None:
+        self.thread = this() if phase == "start" else None
+
+
+_collecting = _Collecting()
+gc.callbacks.append(_collecting)
+
+
 class Loop:
     """A context manager that gives a plan's batches.
 
@@ -42,15 +58,18 @@ class Loop:
         self._skips = engine.config.on_error == "skip" and not lone
         self._pace = Pace(engine.threads) if lone else engine.pace
         self._workers = Workers()
-        self._ahead: ReadAhead | None = ReadAhead(engine, self._workers, schedule, plan, self._pace, lone)
+        self._ahead = ReadAhead(engine, self._workers, schedule, plan, self._pace, lone)
+        self._backlog = Backlog(engine.device, self._ahead.budget // 2)
         self._spans = itertools.pairwise([0, *plan.ends.tolist()])
         self._ready = 0.0
         self._skipped = 0
         self._complete = not len(plan.ends)
+        self._open = False
         self._closing = threading.RLock()
 
     def __enter__(self) -> "Loop":
         self.engine.loop_started()
+        self._open = True
         _running.add(self)
         return self
 
@@ -67,26 +86,30 @@ class Loop:
         self._ready = time.perf_counter()
         self.engine.stats.spend("wait", self._ready - asked)
         batch = self._assemble(samples) if samples else None
+        self._backlog.add((stop - start) * self._ahead.sample_bytes())
         self._complete = stop == len(self._plan.samples)
         return batch
 
     def close(self) -> None:
-        if self.engine.pid != os.getpid():  # a fork has none of the threads
+        if self.engine.pid != os.getpid() or not self._open:  # a fork has none of the threads
             return
-        if self._workers.includes_this_thread():  # the garbage collector runs on any thread
+        if _collecting.thread == threading.get_ident():  # it may hold a lock that a worker needs, or be one
             threading.Thread(target=self.close).start()
             return
         with self._closing:
-            if self._ahead is not None:
+            if self._open:
                 self._workers.stop()
-                self._ahead = None
+                for feed in self._ahead.feeds:
+                    feed.discard()
+                self._open = False
                 _running.discard(self)
                 self.engine.loop_ended(self._complete)
 
     def _wait_for(self, start: int, stop: int) -> Samples | None:
         ahead, plan = self._ahead, self._plan
-        if ahead is None:
-            raise Error("The pipeline was closed during this loop.", "Start a new loop to go on.")
+        self._workers.check()
+        if self.engine.pid != os.getpid():
+            raise Error("This loop was started before a fork.", "Start a new loop in this process.")
         ahead.require(start, stop)
         rows, padded = self._schedule.rows(plan.samples[start:stop])
         frames: dict[str, list[Any]] = {}

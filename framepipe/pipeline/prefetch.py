@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from framepipe.device.feed import Feed, Parcel
+from framepipe.device.conveyor import Conveyor, Parcel
 from framepipe.device.resolve import resolve_device
 from framepipe.errors import ConfigError
 from framepipe.pipeline.arguments import check_count, check_device
@@ -68,11 +68,11 @@ class Prefetch:
             reader.stop(None if getattr(self._source, "persistent_workers", False) else _PATIENCE_S)
 
     def _open(self) -> "_Reader":
-        feed = Feed(resolve_device(self._device), self._ahead)
+        conveyor = Conveyor(resolve_device(self._device), self._ahead)
         for earlier in list(_running):
             if earlier.source is self._source and earlier.stopping:
                 earlier.stop(None)
-        reader = _Reader(self._source, feed, self._ahead)
+        reader = _Reader(self._source, conveyor, self._ahead)
         if isinstance(self._source, Iterator):
             self._kept = reader  # it won't give again what was read ahead of a break
         return reader
@@ -81,8 +81,8 @@ class Prefetch:
 class _Reader:
     """Reads ahead on a thread, from the first `wait` until `stop`, and again at a later `wait`."""
 
-    def __init__(self, source: Iterable[Any], feed: Feed, ahead: int) -> None:
-        self.source, self._feed, self._ahead = source, feed, ahead
+    def __init__(self, source: Iterable[Any], conveyor: Conveyor, ahead: int) -> None:
+        self.source, self._conveyor, self._ahead = source, conveyor, ahead
         # Here on the consumer's thread, where a DataLoader can watch for its workers' signals.
         self._items: Iterator[Any] | None = iter(source)
         self._ready: deque[tuple[Any, Parcel]] = deque()
@@ -109,7 +109,7 @@ class _Reader:
     def take(self) -> Any:
         with self._changed:
             item, parcel = self._ready.popleft()
-            self._feed.receive(parcel)
+            self._conveyor.receive(parcel)
             self._changed.notify_all()
         return item
 
@@ -151,10 +151,13 @@ class _Reader:
 
     def _read(self) -> None:
         assert self._items is not None
-        with self._feed.as_consumer():
+        with self._conveyor.as_consumer():
             item = next(self._items)
-        with self._feed.parcel() as parcel:
-            move, other = partial(self._feed.copy, parcel=parcel), partial(self._move_itself, parcel=parcel)
+        with self._conveyor.parcel() as parcel:
+            move, other = (
+                partial(self._conveyor.copy, parcel=parcel),
+                partial(self._move_itself, parcel=parcel),
+            )
             item = map_tensors(item, move, other)
         with self._changed:
             self._ready.append((item, parcel))
@@ -164,7 +167,7 @@ class _Reader:
         """An object of an unknown kind, such as a graph, through its own `to` if it has one."""
         if not callable(getattr(type(value), "to", None)):
             return value
-        return self._feed.in_line(lambda: copy(value).to(self._feed.device), parcel)
+        return self._conveyor.in_line(lambda: copy(value).to(self._conveyor.device), parcel)
 
 
 @atexit.register

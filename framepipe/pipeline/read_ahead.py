@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from framepipe.config.schema import Window
 from framepipe.pipeline.feed import Feed
 from framepipe.pipeline.pace import Pace
 from framepipe.pipeline.route import Router
@@ -31,20 +32,13 @@ class ReadAhead:
     ) -> None:
         self._schedule, self._plan, self._pace = schedule, plan, pace
         self._pools = plan.pools
-        self._budget = engine.memory_limit()
-        share = self._budget // len(engine.supplies)
+        self.budget = engine.memory_limit()
+        share = self.budget // len(engine.supplies)
         self.feeds = [
             Feed(engine, workers, supply, Router(engine, supply, pace, share), lone)
             for supply in engine.supplies
         ]
-        window, shuffled = engine.config.window, engine.config.shuffle
-        self._fresh, self._reach = 1, 0
-        """Frames that a sample adds, and how many samples later a frame may be used again."""
-        if window and shuffled and self._pools is None:
-            self._fresh = window.length
-        elif window:
-            self._fresh = min(window.length, window.stride)
-            self._reach = 0 if shuffled else (window.length - 1) * window.dilation // window.stride
+        self._fresh, self._reach = _overlap(engine.config.window, plan)
         self._rest_until = 0
 
     def require(self, start: int, stop: int) -> None:
@@ -62,6 +56,9 @@ class ReadAhead:
         released = [feed.release(stop) for feed in self.feeds]
         if any(released) or stop >= self._rest_until:
             self._plan_ahead(stop, stop - start)
+
+    def sample_bytes(self) -> int:
+        return self._fresh * sum(feed.frame_cost() for feed in self.feeds)
 
     def _plan_needed(self, feed: Feed, needed: int) -> None:
         self._prepare(feed, needed - feed.planned)
@@ -83,7 +80,7 @@ class ReadAhead:
             self._prepare(feed, least)
             portion, depth, lead = feed.portion // self._fresh, feed.depth // self._fresh, int(rate * _LEAD_S)
             if lead > depth // 2:  # the consumer outruns the decoders: smaller portions keep more lanes busy
-                in_memory = self._budget // (2 * _PORTIONS * feed.frame_cost() * self._fresh)
+                in_memory = self.budget // (2 * _PORTIONS * feed.frame_cost() * self._fresh)
                 portion = min(portion, in_memory, max(total // _PORTIONS, _SMALL_PORTION))
             else:  # build the lead up gradually, or planning it would hold the first batch back
                 lead = min(lead, 8 * position)
@@ -106,15 +103,14 @@ class ReadAhead:
 
     def _fits(self, feed: Feed, samples: int) -> bool:
         more = samples * self._fresh
-        return sum(each.held_bytes(more if each is feed else 0) for each in self.feeds) <= self._budget
+        return sum(each.held_bytes(more if each is feed else 0) for each in self.feeds) <= self.budget
 
     def _pool_end(self, stop: int) -> int:
         """Shuffled video is mixed within pools, whose frames are cheap only if they are decoded together."""
         pools = self._pools
         if pools is None or not len(pools) or stop >= pools[-1]:
             return stop
-        sample_bytes = self._fresh * sum(feed.frame_cost() for feed in self.feeds)
-        return min(int(pools[np.searchsorted(pools, stop)]), stop + self._budget // 2 // sample_bytes)
+        return min(int(pools[np.searchsorted(pools, stop)]), stop + self.budget // 2 // self.sample_bytes())
 
     def _prepare(self, feed: Feed, samples: int) -> None:
         feed.prepare(int(self._frames(feed, feed.planned + 1)[-1]), samples * self._fresh)
@@ -125,3 +121,16 @@ class ReadAhead:
     def _frames(self, feed: Feed, stop: int) -> NDArray[np.int64]:
         rows, _ = self._schedule.rows(self._plan.samples[feed.planned : stop])
         return feed.supply.frames[rows.ravel()]
+
+
+def _overlap(window: Window | None, plan: Plan) -> tuple[int, int]:
+    """The frames that a sample adds to those before it, and how many samples later a frame may come again."""
+    if window is None:
+        return 1, 0
+    if plan.pool_size:
+        return min(window.length, window.stride), 0
+    steps = np.diff(plan.samples[:100])
+    if not len(steps) or (steps > 0).mean() < 0.9:
+        return window.length, 0
+    stride = window.stride * int(np.median(steps))
+    return min(window.length, stride), (window.length - 1) * window.dilation // stride

@@ -71,11 +71,11 @@ class Workers:
     def wait_for(self, done: threading.Event) -> None:
         """Wait for a task's event, unless the workers are stopped first."""
         while not done.is_set() and not done.wait(_POLL_S):
-            if self.stopping:
-                raise Error("The pipeline was closed while a loop was waiting for it.")
+            self.check()
 
-    def includes_this_thread(self) -> bool:
-        return any(threading.current_thread() in crew.threads for crew in list(self._crews.values()))
+    def check(self) -> None:
+        if self.stopping:
+            raise Error("The pipeline was closed during this loop.", "Start a new loop to go on.")
 
     def stop(self) -> None:
         """Drop the queued tasks, and wait for the running ones."""

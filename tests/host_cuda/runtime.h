@@ -165,7 +165,3 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice) {
     result |= (((unsigned long long)high << 32 | low) >> 8 * (choice >> 4 * i & 7) & 255) << 8 * i;
   return result;
 }
-inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
-  for (int i = 0; i < 32; i += 8) sum += (a >> i & 255) * (b >> i & 255);
-  return sum;
-}

@@ -109,6 +109,38 @@ def test_read_ahead_stays_within_the_memory_limit(tmp_path, route):
         assert sum(pipe.stats()["frames"]["img"].values()) <= count + 12
 
 
+def test_windows_in_a_samplers_order_stay_within_the_memory_limit(fifty):
+    order = [(7 * step) % 20 for step in range(20)]
+    pipe = Pipeline(**fifty, device="cpu", window={"length": 5, "dilation": 7}, sampler=order, memory_limit=1)
+    next(iter(pipe))
+    assert pipe.stats()["frames"]["img"] == {"opencv": 5}
+
+
+def test_an_error_or_a_close_frees_the_frames_at_once(tmp_path):
+    keys = numbered.write(tmp_path, 30) | {"device": "cpu"}
+    damage(tmp_path, 10)
+    gc.collect()
+    before = resources(torch.device("cpu"))["blocks"]
+    with pytest.raises(DecodeError) as caught:
+        list(Pipeline(**keys))
+    pipe = Pipeline(**keys, cache="host")
+    next(batches := iter(pipe))
+    pipe.close()
+    assert caught.value and batches
+    assert resources(torch.device("cpu"))["blocks"] <= before + 2  # the failed batch's own
+
+
+def test_the_collector_may_end_a_loop_while_a_lock_is_held(fifty):
+    pipe = Pipeline(**fifty, device="cpu")
+    cycle = [iter(pipe)]
+    cycle.append(cycle)
+    next(cycle[0])
+    with pipe._stats._lock:
+        del cycle
+        gc.collect()
+    assert delivered(pipe) == list(range(50))
+
+
 def damage(folder, *numbers):
     for number in numbers:
         path = folder / "depth" / f"{number}.png"

@@ -115,11 +115,15 @@ def test_constructing_touches_no_cuda(sample_media):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("decoder", ["auto", "opencv", "cuda_png"])
-def test_a_backlogged_consumer_on_its_own_stream_keeps_every_batch(tmp_path, decoder):
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_a_backlogged_consumer_keeps_every_batch(tmp_path, request, decoder, deterministic):
+    """On a stream of its own; or on the default one, while torch fills every new tensor."""
+    torch.use_deterministic_algorithms(deterministic)
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
     keys = numbered.write(tmp_path, 120, size=(96, 128))
     pipe = Pipeline(**keys, device="cuda", decoder=decoder, batch_size=3, memory_limit="4MB")
     delivered(pipe)  # fills the allocator's cache, so that nothing below synchronises
-    kept, stream = [], torch.cuda.Stream()
+    kept, stream = [], torch.cuda.default_stream() if deterministic else torch.cuda.Stream()
     with torch.cuda.stream(stream):
         for batch in pipe:
             torch.cuda._sleep(30_000_000)

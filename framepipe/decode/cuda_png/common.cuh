@@ -27,6 +27,7 @@ __device__ inline u32 warp() { return threadIdx.x >> 5; }
 __device__ inline u32 lanes_before() { return (1u << lane()) - 1; }
 __device__ inline u32 low_bits(u32 bits, u32 count) { return bits & ((1u << count) - 1); }
 __device__ inline u32 swap_bytes(u32 word) { return __byte_perm(word, 0, 0x0123); }
+__device__ inline u32 byte_of(const u32* words, u32 index) { return __byte_perm(words[index / 4], 0, 0x4440 + index % 4); }
 
 // The 32 bits that start at any bit of `words`.
 __device__ inline u32 bits_at(const u32* words, u32 bit) {

@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe.decode import png_file
+from framepipe.decode.block import MAX_FRAME_BYTES
 from framepipe.decode.files import Files
 from framepipe.decode.picture import CUT_SHORT
 from framepipe.decode.protocol import Declined
 
+_SECTOR_BITS = 256
 _LENGTH = 33  # the signature and the IHDR chunk
 
 
@@ -26,6 +28,11 @@ class Header(NamedTuple):
     @property
     def pixel_bytes(self) -> int:
         return self.channels * self.bits // 8
+
+    @property
+    def padded_width(self) -> int:
+        """The kernels store each plane's rows as whole sectors."""
+        return self.width + -self.width % (_SECTOR_BITS // self.bits)
 
     @property
     def row_bytes(self) -> int:
@@ -60,4 +67,7 @@ def _parse(start: bytes) -> Header | Declined | str:
         return Declined("it has fewer than 8 bits a sample")
     if info.interlaced:
         return Declined("it is interlaced")
-    return Header(info.width, info.height, info.channels, info.bits)
+    header = Header(info.width, info.height, info.channels, info.bits)
+    if header.padded_width * header.height * header.pixel_bytes > MAX_FRAME_BYTES:
+        return Declined("it is too narrow for its height")
+    return header

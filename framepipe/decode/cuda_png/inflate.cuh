@@ -229,10 +229,11 @@ class Inflater {
     u64 plain = 0, weighted = 0;
     const u32 whole = out_size / 16 * 16;
     for (u32 at = threadIdx.x * 16; at < whole; at += THREADS * 16) {
-      const uint4 v = *(const uint4*)(out + at);
-      constexpr u32 ONES = 0x01010101;
-      const u32 sum = __dp4a(v.x, ONES, __dp4a(v.y, ONES, __dp4a(v.z, ONES, __dp4a(v.w, ONES, 0u))));
-      const u32 inner = __dp4a(v.x, 0x03020100u, __dp4a(v.y, 0x07060504u, __dp4a(v.z, 0x0b0a0908u, __dp4a(v.w, 0x0f0e0d0cu, 0u))));
+      const uint4 loaded = *(const uint4*)(out + at);
+      const u32 words[] = {loaded.x, loaded.y, loaded.z, loaded.w};
+      u32 sum = 0, inner = 0;
+#pragma unroll
+      for (u32 i = 0; i < 16; ++i) sum += byte_of(words, i), inner += i * byte_of(words, i);
       plain += sum, weighted += (u64)sum * (out_size - at) - inner;
     }
     if (const u32 at = whole + threadIdx.x; at < out_size) plain += out[at], weighted += out[at] * (out_size - at);

@@ -31,13 +31,12 @@ FAULTS = (
 
 _CHUNK_THREADS, _INFLATE_THREADS, _MAX_ROW_THREADS = 256, 512, 256
 _MAX_HEADS = 1 << 18
-_SECTOR_BITS = 256
 _OVERREAD = 136  # bytes: the last row's padding, and the word after it
 
 
 def scratch_bytes(header: Header, sizes: NDArray[np.int64]) -> NDArray[np.int64]:
     """What decoding each file takes, beside its bytes and its result."""
-    padding = (_padded_width(header) - header.width) * header.height * header.pixel_bytes
+    padding = (header.padded_width - header.width) * header.height * header.pixel_bytes
     return _stream_room(sizes) + _rows_stride(header) + 2 * _heads_stride(header) + header.row_bytes + padding
 
 
@@ -54,7 +53,7 @@ def decode_group(
     table["address"], table["size"], table["stream_offset"] = addresses, sizes, np.cumsum(room) - room
     files = upload(torch.from_numpy(table.view(np.int64)), device)
 
-    width = _padded_width(header)
+    width = header.padded_width
     dtype = torch.uint8 if header.bits == 8 else torch.int16
     pixels = device_empty((count, header.channels, header.height, width), dtype, device)
     heads_stride, rows_stride = _heads_stride(header), _rows_stride(header)
@@ -81,10 +80,6 @@ def decode_group(
     files = download(files)
     wait(device)
     return pixels if width == header.width else pixels[..., : header.width], files.numpy().view(FILE)
-
-
-def _padded_width(header: Header) -> int:
-    return header.width + -header.width % (_SECTOR_BITS // header.bits)
 
 
 def _stream_room(sizes: NDArray[np.int64]) -> NDArray[np.int64]:

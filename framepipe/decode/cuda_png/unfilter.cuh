@@ -23,8 +23,6 @@ struct Filter {
   }
 };
 
-__device__ inline u32 byte_of(const u32* words, u32 index) { return __byte_perm(words[index / 4], 0, 0x4440 + index % 4); }
-
 template <u32 CHANNELS, u32 SAMPLE_BYTES>
 struct Span {
   static constexpr u32 PIXEL_BYTES = CHANNELS * SAMPLE_BYTES, PIXELS = span_pixels(PIXEL_BYTES);

@@ -26,7 +26,7 @@ class Parcel:
     """After the copies that were queued in line with the consumer's work, if there were any."""
 
 
-class Feed:
+class Conveyor:
     """Made on the consumer's thread, which calls `receive`. The rest is for the one producing thread."""
 
     def __init__(self, device: torch.device, backlog: int) -> None:
