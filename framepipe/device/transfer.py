@@ -138,7 +138,7 @@ def hand_over(tensor: Tensor) -> None:
 
 
 class Backlog:
-    """Bounds the memory that waits for the consumer's stream, which a loop that never synchronises outruns."""
+    """Bounds the memory that waits for the consumer's stream, which a loop may run far ahead of."""
 
     def __init__(self, device: torch.device, limit: int) -> None:
         self._device, self._limit = device, limit

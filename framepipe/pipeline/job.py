@@ -75,7 +75,7 @@ class Job:
             self.done.set()
 
     def discard(self) -> None:
-        """Let go of the frames now. An error's traceback may hold the job until the garbage collector runs."""
+        """Let go of the frames now. An error's traceback may hold the job for long."""
         self.results, self.failure, self._follower = {}, None, None
 
     def _precede(self, follower: partial[None]) -> bool:

@@ -18,7 +18,7 @@ from torch.nn.utils.rnn import pack_sequence
 from torch.utils.data import DataLoader, TensorDataset
 
 from framepipe import Batch, ConfigError, DeviceError, prefetch
-from framepipe.device.feed import fill
+from framepipe.device.conveyor import fill
 
 Pair = namedtuple("Pair", "left right")
 
@@ -127,7 +127,7 @@ def test_tensors_of_any_layout_arrive_whole(device):
 
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=3))
 def test_a_copy_split_among_threads_is_whole(monkeypatch, shape):
-    monkeypatch.setattr("framepipe.device.feed._WORTH_SPLITTING", 0)
+    monkeypatch.setattr("framepipe.device.conveyor._WORTH_SPLITTING", 0)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     source = torch.rand(shape).transpose(0, -1)
     assert torch.equal(fill(torch.zeros(source.shape), source), source)
