@@ -27,7 +27,7 @@ from framepipe.errors import DecodeError, DeviceError
 # Grey; CMYK; and YCbCr as 4:4:4, 4:4:0, 4:2:2, 4:2:0 and 4:1:1.
 _SAMPLINGS = {(0x11,), (0x22,), (0x11,) * 4, *((luma, 0x11, 0x11) for luma in (0x11, 0x12, 0x21, 0x22, 0x41))}
 _MOST_THREADS = 8  # for Huffman decoding, on GPUs without JPEG engines
-_MOST_SPARE_BYTES = 1 << 27
+_MOST_SPARE_BYTES = 1 << 28
 
 
 class Codec(Protocol):
@@ -50,10 +50,10 @@ class GpuJpeg(Decoder):
     name: ClassVar[str]
     media: ClassVar[frozenset[Media]] = frozenset({Media.JPEG})
     on_gpu: ClassVar[bool] = True
-    group: ClassVar[int] = 128
+    group: ClassVar[int] = 256
     """Files a request."""
-    lanes: ClassVar[int] = 3
-    """Requests at once: the others read their files while the library works on one."""
+    lanes: ClassVar[int] = 2
+    """Requests at once: one reads its files while the library works on the other's."""
 
     def __init__(self, device: torch.device, threads: int) -> None:
         if device.type != "cuda" or torch.version.hip:

@@ -8,7 +8,6 @@ import threading
 import zlib
 
 import av
-import deflate
 import numpy as np
 from numpy.typing import NDArray
 
@@ -42,7 +41,8 @@ def unfilter(rows: memoryview, stride: int, pixel_bytes: int) -> NDArray[np.uint
 class _Wrapper:
     """A file with room for rows of one shape, and a decoder for it.
 
-    FFmpeg checks no CRC unless asked, so the image data's is left as zero.
+    The rows are verified already, so it has no checksums: FFmpeg checks no CRC unless asked, and the
+    zlib stream stops after an empty block, short of its Adler sum.
     """
 
     def __init__(self, height: int, stride: int, pixel_bytes: int) -> None:
@@ -55,26 +55,24 @@ class _Wrapper:
         size = whole * step + len(_BLOCK_START) + rest
         start = (
             SIGNATURE
-            + struct.pack(">I17sII4s", 13, header, zlib.crc32(header), 2 + size + 4, b"IDAT")
+            + struct.pack(">I17sII4s", 13, header, zlib.crc32(header), 2 + size + 5, b"IDAT")
             + b"\x78\1"
         )
-        end = struct.pack(">8xI4sI", 0, b"IEND", zlib.crc32(b"IEND"))  # after the Adler sum and the CRC
+        end = struct.pack("<BHH4x", 0, 0, 0xFFFF) + struct.pack(">I4sI", 0, b"IEND", zlib.crc32(b"IEND"))
         self._packet = av.Packet(len(start) + size + len(end))
         self._packet.is_keyframe = True  # or FFmpeg adds each picture to the one before
         file = np.frombuffer(memoryview(self._packet), np.uint8)
         blocks, last = np.split(file[len(start) : -len(end)], [whole * step])
         blocks = blocks.reshape(-1, step)
         file[: len(start)], file[-len(end) :] = list(start), list(end)
-        blocks[:, :5], last[:5] = list(_BLOCK_START), list(struct.pack("<BHH", 1, rest, rest ^ 0xFFFF))
+        blocks[:, :5], last[:5] = list(_BLOCK_START), list(struct.pack("<BHH", 0, rest, rest ^ 0xFFFF))
         self._blocks, self._last = blocks[:, 5:], last[5:].data
-        self._adler = file[-len(end) :].data
         self._codec = av.CodecContext.create("png", "r")
         self._codec.thread_count = 1
 
     def unfilter(self, rows: NDArray[np.uint8]) -> NDArray[np.uint8]:
         self._blocks[...] = rows[: self._blocks.size].reshape(self._blocks.shape)
         self._last[:] = rows.data[self._blocks.size :]  # too short to be worth giving up the GIL
-        struct.pack_into(">I", self._adler, 0, deflate.adler32(rows.data))
         try:
             plane = self._codec.decode(self._packet)[0].planes[0]
         except av.FFmpegError as error:

@@ -174,7 +174,7 @@ def test_headers_are_read_right(width, height, orientation, progressive, junk):
 
 @pytest.mark.parametrize("name", GPU_DECODERS)
 def test_pixels_do_not_depend_on_the_group_or_the_thread(tmp_path, name):
-    paths = folder(tmp_path, [*TAKEN.values(), *(jpeg(saturated(96, 128, seed)) for seed in range(150))])
+    paths = folder(tmp_path, [*TAKEN.values(), *(jpeg(saturated(96, 128, seed)) for seed in range(260))])
     decoder = open_decoder(name, CUDA, 8)
     alone = [samples(decoder.decode(request([path]))[0]) for path in paths]
     together = {}
