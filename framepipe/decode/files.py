@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from framepipe.decode import uring
 from framepipe.decode.block import MAX_FRAME_BYTES
 from framepipe.device.transfer import host_empty
+from framepipe.device.turns import step_aside
 from framepipe.errors import DecodeError
 
 ALIGNMENT = 32
@@ -70,11 +71,13 @@ def unreadable(path: str, error: OSError) -> DecodeError:
 
 def _sizes(paths: Sequence[str]) -> tuple[NDArray[np.int64], dict[int, DecodeError]]:
     sizes, errors = uring.sizes(paths), {}
-    for row in np.flatnonzero(sizes < 0).tolist():
-        try:
-            sizes[row] = os.stat(paths[row]).st_size
-        except OSError as error:
-            errors[row] = unreadable(paths[row], error)
+    if rows := np.flatnonzero(sizes < 0).tolist():
+        with step_aside():
+            for row in rows:
+                try:
+                    sizes[row] = os.stat(paths[row]).st_size
+                except OSError as error:
+                    errors[row] = unreadable(paths[row], error)
     for row in np.flatnonzero(sizes > _LARGEST).tolist():
         errors[row] = DecodeError(
             f"'{paths[row]}' holds {sizes[row]:,} bytes; the limit for one frame is {_LARGEST:,}.",
@@ -86,13 +89,17 @@ def _sizes(paths: Sequence[str]) -> tuple[NDArray[np.int64], dict[int, DecodeErr
 
 def _fill(files: Files) -> None:
     got = uring.read(files.paths, files.buffer.data_ptr() + files.offsets, files.sizes)
+    rows = np.flatnonzero((got != files.sizes) & (files.sizes > 0)).tolist()
+    if not rows:
+        return
     view = files.buffer.numpy().data
-    for row in np.flatnonzero((got != files.sizes) & (files.sizes > 0)).tolist():
-        at = int(files.offsets[row])
-        try:
-            files.sizes[row] = _read_into(files.paths[row], view[at : at + int(files.sizes[row])])
-        except OSError as error:
-            files.sizes[row], files.errors[row] = 0, unreadable(files.paths[row], error)
+    with step_aside():
+        for row in rows:
+            at = int(files.offsets[row])
+            try:
+                files.sizes[row] = _read_into(files.paths[row], view[at : at + int(files.sizes[row])])
+            except OSError as error:
+                files.sizes[row], files.errors[row] = 0, unreadable(files.paths[row], error)
 
 
 def _read_into(path: str, target: memoryview) -> int:

@@ -66,6 +66,8 @@ class Decoder(Protocol):
     name: ClassVar[str]
     media: ClassVar[frozenset[Media]]
     on_gpu: ClassVar[bool]
+    takes_turns: ClassVar[bool] = False
+    """Whether all that is slow in `decode` happens inside `device.turns.step_aside`."""
 
     def __init__(self, device: torch.device, threads: int) -> None:
         """Get ready to serve `device` with a share of `threads` cores.

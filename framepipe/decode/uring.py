@@ -20,6 +20,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from framepipe.device.turns import step_aside
+
 _SETUP, _ENTER, _REGISTER = 425, 426, 427
 _OPEN, _CLOSE, _STATX, _READ = 18, 19, 21, 22
 _FIXED_FILE, _HARD_LINK = 1, 8
@@ -151,7 +153,8 @@ class _Ring:
 
 
 def _call(*arguments: int) -> int:
-    return int(_LIBC.syscall(*map(ctypes.c_long, arguments)))
+    with step_aside():
+        return int(_LIBC.syscall(*map(ctypes.c_long, arguments)))
 
 
 if _SUPPORTED:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from framepipe.device.turns import step_aside
 from framepipe.errors import DeviceError
 
 DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
@@ -98,7 +99,8 @@ def wait(device: torch.device) -> None:
     if device.type == "cuda":
         done = torch.cuda.Event(blocking=True)
         done.record(torch.cuda.current_stream(device))
-        done.synchronize()
+        with step_aside():
+            done.synchronize()
 
 
 def adopt(device: torch.device) -> None:

@@ -12,6 +12,7 @@ from framepipe.config.schema import Config
 from framepipe.decode.choose import Decoders
 from framepipe.device.host import free_memory, usable_cores
 from framepipe.device.resolve import resolve_device
+from framepipe.device.turns import Turns
 from framepipe.pipeline.assemble import Assembler
 from framepipe.pipeline.cache import Cache
 from framepipe.pipeline.pace import Pace
@@ -35,6 +36,7 @@ class Engine:
         self.decoders = Decoders(self.device, self.threads)
         self.supplies = find_supplies(config, catalog)
         self.assembler = Assembler(config, catalog, self.device, self.threads, stats)
+        self.turns = Turns()
         self.pace = Pace(self.threads)
         self.cache = self._cache()
         self._loops = 0

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -123,7 +123,10 @@ class Job:
             if self._workers.stopping:
                 return False
             rows = range(at, min(at + step.appetite.group, len(frames)))
-            left = self._decode(step.decoder, _part(request, rows), frames[at : rows.stop], last=not later)
+            with self._engine.turns.take() if step.decoder.takes_turns else nullcontext():
+                left = self._decode(
+                    step.decoder, _part(request, rows), frames[at : rows.stop], last=not later
+                )
             passed_on += [at + row for row in left]
         if passed_on:
             self._submit(_part(request, passed_on), [frames[row] for row in passed_on], later)

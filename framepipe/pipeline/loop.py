@@ -82,10 +82,11 @@ class Loop:
         asked = time.perf_counter()
         if start:
             self._pace.consumed(stop - start, asked - self._ready)
-        samples = self._wait_for(start, stop)
-        self._ready = time.perf_counter()
-        self.engine.stats.spend("wait", self._ready - asked)
-        batch = self._assemble(samples) if samples else None
+        with self.engine.turns.take():
+            samples = self._wait_for(start, stop)
+            self._ready = time.perf_counter()
+            self.engine.stats.spend("wait", self._ready - asked)
+            batch = self._assemble(samples) if samples else None
         self._backlog.add((stop - start) * self._ahead.sample_bytes())
         self._complete = stop == len(self._plan.samples)
         return batch

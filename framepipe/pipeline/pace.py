@@ -8,6 +8,7 @@ from dataclasses import dataclass
 _MEMORY_S = 1.0  # how long an observation of the consumer counts
 _LONG_MEMORY_S = 10.0
 _HEADROOM = 0.6  # of the cores: the consumer needs some too, and the estimates wander
+_CROWDED = 0.5
 _WORTHWHILE = 0.25  # a smaller share would load every core and barely relieve the GPU
 
 
@@ -20,10 +21,9 @@ class _Cost:
     count: int = 0
     when: float = 0.0
 
-    def now(self) -> float:
-        # Waiting for the GIL or a core is a cost too. It fades, so that the host is tried again in time.
-        waited = max(self.elapsed - self.busy, 0)
-        return self.busy + waited * math.exp((self.when - time.monotonic()) / _LONG_MEMORY_S)
+    def waited(self) -> float:
+        """For the GIL or a core. It fades, so that the host is tried again in time."""
+        return max(self.elapsed - self.busy, 0) * math.exp((self.when - time.monotonic()) / _LONG_MEMORY_S)
 
 
 class Pace:
@@ -32,6 +32,7 @@ class Pace:
     def __init__(self, threads: int) -> None:
         self._threads = threads
         self._samples = self._seconds = 0.0
+        self._batches = 0
         self._host_cost: dict[Hashable, _Cost] = {}
         self.rate = 0.0
         """Samples a second; 0 until it is known.
@@ -44,7 +45,9 @@ class Pace:
         """The consumer spent this long on that many samples, not counting its wait for them."""
         # Samples fade too, so that one long pause (a checkpoint, a compilation) is soon forgotten.
         seconds = min(max(seconds, 1e-6), _MEMORY_S)
-        kept = math.exp(-seconds / _MEMORY_S) * 0.9
+        self._batches += 1
+        # A first batch says little: it pays for all that a model sets up.
+        kept = math.exp(-seconds / _MEMORY_S) * 0.9 * (self._batches > 2)
         self._samples = self._samples * kept + samples
         self._seconds = self._seconds * kept + seconds
         recent = self._samples / self._seconds
@@ -61,6 +64,13 @@ class Pace:
 
     def host_share(self) -> float:
         """The fraction of the frames that the host can decode and still stay ahead."""
-        cores_needed = sum(cost.now() for cost in list(self._host_cost.values())) * self.rate
-        share = _HEADROOM * self._threads / cores_needed if cores_needed else 0.0
+        costs = list(self._host_cost.values())
+        busy, waited = sum(cost.busy for cost in costs), sum(cost.waited() for cost in costs)
+        cores_needed = (busy + waited) * self.rate
+        if cores_needed <= 1:
+            return float(bool(costs))
+        # Where our threads queue the consumer's does too, which costs a model far more than the GPU's part.
+        if waited > _CROWDED * busy:
+            return 0.0
+        share = _HEADROOM * self._threads / cores_needed
         return min(share, 1.0) if share >= _WORTHWHILE else 0.0

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from framepipe.device.turns import step_aside
 from framepipe.errors import Error
 
 _POLL_S = 0.1  # Windows cannot interrupt an endless wait with Ctrl-C
@@ -70,8 +71,10 @@ class Workers:
 
     def wait_for(self, done: threading.Event) -> None:
         """Wait for a task's event, unless the workers are stopped first."""
-        while not done.is_set() and not done.wait(_POLL_S):
-            self.check()
+        if not done.is_set():
+            with step_aside():
+                while not done.wait(_POLL_S):
+                    self.check()
 
     def check(self) -> None:
         if self.stopping:

@@ -17,15 +17,24 @@ def test_the_host_takes_what_it_can_decode_in_time(rate, share):
     assert pace.host_share() == pytest.approx(share)
 
 
-def test_a_host_whose_threads_mostly_wait_takes_less():
+@pytest.mark.parametrize(("rate", "share"), [(300, 0), (50, 1)])
+def test_a_host_whose_threads_queue_takes_only_what_one_thread_can_do(rate, share):
     pace = Pace(threads=16)
-    pace.host_took("img", 0.05, 0.005)
-    run(pace, 1000, 1)
-    assert pace.host_share() == 0
+    pace.host_took("img", 0.01, 0.005)
+    run(pace, rate, 1)
+    assert pace.host_share() == share
+
+
+def test_a_slow_first_step_is_forgotten_at_once():
+    pace = Pace(threads=16)
+    pace.consumed(32, 5)
+    run(pace, 2000, 1)
+    assert pace.rate == pytest.approx(2000)
 
 
 def test_a_long_pause_is_soon_forgotten():
     pace = Pace(threads=16)
+    run(pace, 2000, 2)
     pace.consumed(32, 600)
     run(pace, 2000, 100)
     assert pace.rate == pytest.approx(2000, rel=0.01)

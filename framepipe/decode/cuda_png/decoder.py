@@ -33,6 +33,7 @@ class CudaPng(Decoder):
     name = "cuda_png"
     media = frozenset({Media.PNG})
     on_gpu = True
+    takes_turns = True
 
     def __init__(self, device: torch.device, threads: int) -> None:
         self._device, self._threads = device, threads
