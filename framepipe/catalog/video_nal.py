@@ -28,6 +28,20 @@ def units(packet: bytes | memoryview, prefix: int) -> Iterator[bytes | memoryvie
             yield packet[first:at]
 
 
+def with_start_codes(packet: memoryview, prefix: int) -> memoryview:
+    """In place, where a code fits over the length. Raises ValueError where a length is wrong."""
+    if prefix != 4:
+        return memoryview(bytearray(START_CODE.join([b"", *units(packet, prefix)]))) if prefix else packet
+    at, end = 0, len(packet)
+    while at + 4 < end:
+        if length := int.from_bytes(packet[at : at + 4], "big"):
+            packet[at : at + 4] = b"\0\0\0\1"
+        at += 4 + length
+    if at > end:
+        raise ValueError("a part of it is longer than the whole")
+    return packet
+
+
 def parameter_sets(codec: str, extradata: bytes) -> bytes:
     """The headers that a container keeps apart from the packets, with start codes."""
     if not length_bytes(codec, extradata):

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import (
     Structure,
-    c_char_p,
     c_int,
     c_longlong,
     c_short,
@@ -87,7 +86,7 @@ class ParserSettings(Structure):
 
 
 class Packet(Structure):
-    _fields_ = _fields((c_ulong, "flags size"), (c_char_p, "data"), (c_longlong, "timestamp"))
+    _fields_ = _fields((c_ulong, "flags size"), (c_void_p, "data"), (c_longlong, "timestamp"))
 
 
 class DecoderSettings(Structure):

@@ -25,8 +25,8 @@ _SESSION_BYTES = 32 << 20
 
 # Seconds, for choosing between this decoder and the host's.
 _SET_UP = 0.08
-_GPU_A_PICTURE, _GPU_A_PIXEL = 1e-4, 0.7e-9
-_HOST_A_PICTURE, _HOST_A_PIXEL = 5e-5, 1.5e-9
+_GPU_A_PICTURE, _GPU_A_PIXEL = 1.1e-4, 0.45e-9
+_HOST_A_PICTURE, _HOST_A_PIXEL = 5e-5, 2e-9
 
 
 class Nvdec(Decoder):
@@ -50,8 +50,8 @@ class Nvdec(Decoder):
     def appetite(self, video: VideoIndex | None) -> Appetite:
         assert video is not None
         layout = layout_of(video.pixel_format)
-        # A lane's engine idles between requests. More lanes cover that, but each is slow to make.
-        lanes = self._engines + (self._engines + 1) // 2
+        # Spare lanes cover the pauses between requests. More would only queue for the GIL.
+        lanes = self._engines + max(self._engines // 3, 1)
         return Appetite(_GROUP, lanes, _SESSION_BYTES + _SURFACES * layout.frame_bytes(video), layout.scratch)
 
     def pays(self, request: Request) -> bool:
@@ -136,5 +136,8 @@ class Nvdec(Decoder):
             chroma = surfaces.as_strided(
                 (len(frames), 2, *layout.chroma_size(index)), strides, height * width
             )
-        block = layout.block(index, surfaces[:, None, : index.height, : index.width], chroma)
+        luma = surfaces.as_strided(
+            (len(frames), 1, index.height, index.width), (rows * width, rows * width, width, 1)
+        )
+        block = layout.block(index, luma, chroma)
         return [fault or Frame(block, row) for row, fault in enumerate(faults)]

@@ -114,18 +114,18 @@ class NvdecCursor(Cursor):
     def _feed(self) -> None:
         assert self._packets is not None
         number, frame = self.fed, self.frames.item(self.fed)
-        data = bytes(self._packets.read(number))
+        packet = self._packets.read(number)
         self.fed += 1
         try:
-            if self._prefix:
-                data = video_nal.START_CODE.join([b"", *video_nal.units(data, self._prefix)])
+            data = packet if isinstance(packet, memoryview) else memoryview(bytearray(packet))
+            data = video_nal.with_start_codes(data, self._prefix)
         except ValueError:
             self.spoil(number)
             return
         if number == self.first:
-            data = self._headers + data
+            data = memoryview(bytearray(self._headers) + data)
         surfaces = self._session.feed(data, needed=frame in self._rows or frame >= self.passed)
-        if self.index.packets["damaged"][number] or (not surfaces and self.shows(number) and self._prefix):
+        if self.flagged.item(number) or (not surfaces and self.shows(number) and self._prefix):
             self.spoil(number)
         elif len(surfaces) > 1 or (not surfaces and self.shows(number)):
             raise Refused("NVDEC did not give one picture for each packet")

@@ -1,7 +1,7 @@
 """One hardware decoder, fed a packet at a time."""
 
 from collections.abc import Callable
-from ctypes import byref, c_int, c_uint, c_ulonglong, c_void_p
+from ctypes import addressof, byref, c_char, c_int, c_uint, c_ulonglong, c_void_p
 from typing import NamedTuple
 
 from framepipe.decode import cuvid
@@ -52,14 +52,14 @@ class Session:
             "making a parser",
         )
 
-    def feed(self, data: bytes, needed: bool) -> list[int]:
+    def feed(self, data: memoryview, needed: bool) -> list[int]:
         """Queue a packet's decoding, and give the surface of each picture that it shows.
 
         A picture that is not `needed`, and that no other is predicted from, is passed over as -1.
         """
         self._shown, self._needed = [], needed
         packet = self._packet
-        packet.data, packet.size = data, len(data)
+        packet.data, packet.size = addressof(c_char.from_buffer(data)), len(data)
         packet.timestamp += 1
         result = self._driver.video.cuvidParseVideoData(self._parser, byref(packet))
         if self._failure is not None:

@@ -154,7 +154,7 @@ class _Cursor(Cursor):
             if self.shows(number):
                 self._awaited.add(number)
             mismatch = self.index.checksummed and not has_ffv1_checksums(bytes(packet))
-            if mismatch or self.index.packets["damaged"][number]:
+            if mismatch or self.flagged.item(number):
                 self.spoil(number)
         decoder = self._packets.stream.codec_context
         if not decoder.is_open:

@@ -47,7 +47,9 @@ class Cursor(ABC):
         self.path, self.index, self.passed = path, index, frame
         self.first = self.fed = start_of(index, frame)
         self.end = min(bisect_right(index.keyframe_of, index.keyframe_of[frame], frame), len(index.packet_of))
-        self.frames, self.starts = index.packets["frame"], index.packets["start"]
+        self.frames, self.starts, self.flagged = (
+            index.packets[name] for name in ("frame", "start", "damaged")
+        )
         self._damaged.clear()
 
     def shows(self, packet: int) -> bool:

@@ -9,6 +9,8 @@ from framepipe.catalog.video_file import Packet, find_track, needs_probe, open_v
 from framepipe.catalog.video_index import VideoIndex
 from framepipe.errors import DecodeError
 
+_WINDOW_BYTES = 2 << 20
+
 
 class Demuxed:
     """Packets through FFmpeg, each checked against the index, because its seeks land only roughly."""
@@ -82,25 +84,30 @@ class Plain:
     def __init__(self, path: str, index: VideoIndex) -> None:
         assert index.payload_offset is not None
         self._path, self._offset = path, index.payload_offset
+        self._window = np.empty(max(_WINDOW_BYTES, index.packets["size"].max()), np.uint8).data
+        self._start = self._unread = self._end = 0
         self._positions, self._sizes = index.packets["position"], index.packets["size"]
         try:
-            self._file = open(path, "rb", buffering=1 << 20)  # noqa: SIM115 - closed by close()
+            self._file = open(path, "rb")  # noqa: SIM115 - closed by close()
         except OSError as error:
             raise DecodeError(f"{path} cannot be read: {error.strerror}.") from None
         if os.fstat(self._file.fileno()).st_size != index.file_bytes:
             self.close()
             raise changed(path)
 
-    def read(self, number: int) -> bytes:
-        size = self._sizes.item(number)
-        try:
-            self._file.seek(self._positions.item(number) + self._offset)
-            data = self._file.read(size)
-        except OSError as error:
-            raise DecodeError(f"{self._path} cannot be read: {error.strerror}.") from None
-        if len(data) != size:
-            raise changed(self._path)
-        return data
+    def read(self, number: int) -> memoryview:
+        """A view that the caller may change, and that lasts until the next read."""
+        at, size = self._positions.item(number) + self._offset, self._sizes.item(number)
+        if not self._unread <= at <= self._end - size:
+            try:
+                self._start = self._end = self._file.seek(at)
+                self._end += self._file.readinto(self._window)
+            except OSError as error:
+                raise DecodeError(f"{self._path} cannot be read: {error.strerror}.") from None
+            if at + size > self._end:
+                raise changed(self._path)
+        self._unread = at + size
+        return self._window[at - self._start : self._unread - self._start]
 
     def close(self) -> None:
         self._file.close()

@@ -146,6 +146,8 @@ def test_a_trailer_after_an_mp4_is_no_damage(clip, tmp_path):
 def test_units_are_found_by_their_lengths(units, prefix):
     packet = b"".join(len(unit).to_bytes(prefix, "big") + unit for unit in units)
     assert list(video_nal.units(packet, prefix)) == units
+    code = b"\0" * (prefix == 4) + video_nal.START_CODE
+    assert video_nal.with_start_codes(memoryview(bytearray(packet)), prefix) == code.join([b"", *units])
 
 
 @given(st.binary(max_size=80), st.sampled_from(["h264", "hevc"]), st.sampled_from(["mov", "matroska", "avi"]))

@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 
 from framepipe import DecodeError
 from framepipe.catalog.video_index import load_index
-from framepipe.decode import pyav
+from framepipe.decode import pyav, video_packets
 from framepipe.decode.block import Frame
 from framepipe.decode.choose import open_decoder
 from framepipe.decode.protocol import Declined
-from framepipe.decode.video_packets import Demuxed
+from framepipe.decode.video_packets import Demuxed, Plain
 from framepipe.device.transfer import side_stream
 from tests.decode import clips
 from tests.decode.clips import KINDS, read, same, straight_read, write
@@ -142,6 +142,18 @@ def test_stretches_decode_at_once_on_changing_streams(decoder, built):
 
     with ThreadPoolExecutor(6) as pool:
         assert all(pool.map(stretch, [0, 12, 24] * 8))
+
+
+@pytest.mark.parametrize("kind", ["three-edits.mp4", "hevc.mkv", "b-frames.avi"])
+def test_plain_reads_give_the_demuxers_packets_even_after_a_change(built, monkeypatch, kind):
+    monkeypatch.setattr(video_packets, "_WINDOW_BYTES", 1)
+    path, index = built(kind), load_index(built(kind), None)
+    with closing(Demuxed(path, index)) as demuxed, closing(Plain(path, index)) as plain:
+        wanted = [bytes(demuxed.read(number)) for number in range(len(index.packets))]
+        for number in [*range(len(wanted)), *random.Random(0).choices(range(len(wanted)), k=200)]:
+            packet = plain.read(number)
+            assert packet == wanted[number]
+            packet[:4] = b"used"
 
 
 def test_reading_in_order_decodes_each_packet_once(decoder, built, monkeypatch):
