@@ -55,7 +55,7 @@ CASES = {
     "video": Case(
         "1080p H.264",
         "video",
-        8,
+        32,
         {
             **_framepipe(img="rgb.mp4", depth=None),
             "pynvvideocodec": _on_gpu("pynvvideocodec:one_decoder"),
@@ -68,7 +68,7 @@ CASES = {
     "video_depth_video": Case(
         "1080p H.264 with a depth video",
         "video",
-        8,
+        32,
         {
             **_framepipe(img="rgb.mp4", depth="depth.mp4"),
             "script": _on_gpu("pynvvideocodec:with_depth_video"),
@@ -101,7 +101,10 @@ CASES = {
         "training ResNet-18", "png", 32, {"framepipe": _on_gpu("training:train", model="resnet18")}
     ),
     "slow_model": Case(
-        "training ResNet-50", "png", 32, {"framepipe": _on_gpu("training:train", model="resnet50", stop=1024)}
+        "training ResNet-152",
+        "png",
+        32,
+        {"framepipe": _on_gpu("training:train", model="resnet152", stop=640)},
     ),
     "cpu_png": Case("640x480 PNG, device: cpu", "png", 32, _ON_HOST, on_cpu=True),
     "cpu_jpeg": Case("640x480 JPEG, device: cpu", "jpeg", 32, _ON_HOST, on_cpu=True),

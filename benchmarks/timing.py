@@ -16,14 +16,12 @@ def whole_epochs(trial: Trial, epoch: Callable[[], Iterable[int]]) -> Result:
 
     The only fair way for a loader that reads far ahead, and it charges for each epoch's start.
     """
-    _for_at_least(
-        3 * trial.seconds, _after_first(iter(epoch()))
-    )  # warm up on an epoch, or a long one's start
 
     def epochs() -> Iterator[int]:
         while True:
             yield sum(epoch())
 
+    _for_at_least(5 * trial.seconds, epochs())  # warm up: decoders start, and memory is pinned
     return repeated(trial, lambda: _for_at_least(trial.seconds, epochs()))
 
 
@@ -88,11 +86,6 @@ def in_threads(streams: Sequence[Iterator[int]]) -> Iterator[int]:
     while not isinstance(item := done.get(), Exception):
         yield item
     raise item
-
-
-def _after_first(batches: Iterator[int]) -> Iterator[int]:
-    next(batches)
-    return batches
 
 
 def _for_at_least(seconds: float, batches: Iterator[int]) -> int:

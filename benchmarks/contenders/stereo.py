@@ -4,6 +4,7 @@ import itertools
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ def with_framepipe(trial: Trial) -> Result:
             reports.append(run(_pipeline(trial, **keys), overwrite=True))
             return reports[-1].samples
 
-        result = repeated(trial, whole_run)
+        result = repeated(_once(trial), whole_run)
         result.decoders, result.checked = reports[-1].decoders, _check(trial, video)
     return result
 
@@ -61,7 +62,7 @@ def with_script(trial: Trial) -> Result:
             yield len(views)
 
     with tempfile.TemporaryDirectory() as folder, av.open(str(Path(folder, "stereo.mp4")), "w") as container:
-        return steady(trial, batches(container), burst=workers, ahead=1)
+        return steady(_once(trial), batches(container), burst=workers, ahead=1)
 
 
 def encoder_alone(trial: Trial) -> Result:
@@ -82,7 +83,12 @@ def encoder_alone(trial: Trial) -> Result:
             list(pool.map(encode, np.array_split(np.arange(len(frames)), ENCODERS_AT_ONCE)))
         return len(frames)
 
-    return repeated(trial, whole_run)
+    return repeated(_once(trial), whole_run)
+
+
+def _once(trial: Trial) -> Trial:
+    """One repeat is long here: encoding takes many seconds."""
+    return replace(trial, repeats=1)
 
 
 class _Pairs(Dataset[tuple[torch.Tensor, torch.Tensor]]):

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from framepipe.batch import Batch
 from framepipe.catalog.source import Media
-from framepipe.device.host import usable_cores
+from framepipe.device.host import free_memory, usable_cores
 from framepipe.device.resolve import resolve_device
 from framepipe.device.transfer import wait
 from framepipe.errors import DecodeError, OutputError
@@ -22,12 +23,14 @@ from framepipe.run.description import describe, differences
 from framepipe.run.samples import Samples
 from framepipe.run.targets import FileWork, JoinedWork, target_for
 from framepipe.schedule.ranks import local_ranks
-from framepipe.write.background import DEFAULT_MEMORY_LIMIT, Background
+from framepipe.write.background import Background
 from framepipe.write.names import Guard
 
 Advance = Callable[[int], None]
 """Told how many more samples have been through the processors."""
 
+_MOST_WAITING = 3 << 29
+"""Bytes of frames before the encoders. Segments only overlap as far as their frames can wait."""
 _CALIBRATION_SAMPLES = 8
 _BOTH_WAYS = "Give --resume to finish the run that wrote it, or --overwrite to start again."
 
@@ -119,9 +122,8 @@ class Job:
             return self.consume(
                 self.pipeline.batches(index for chunk in chunks for index in chunk), [], advance
             )
-        background = Background(
-            DEFAULT_MEMORY_LIMIT if config.memory_limit == "auto" else config.memory_limit
-        )
+        spare = min(free_memory(torch.device("cpu")) // (10 * local_ranks()), _MOST_WAITING)
+        background = Background(spare if config.memory_limit == "auto" else config.memory_limit)
         threads = max(usable_cores() // local_ranks(), 1)
         works = [target.open(chunks, background, threads) for target in self._targets]
         wanted = np.flatnonzero(np.any([work.pending for work in works], axis=0))

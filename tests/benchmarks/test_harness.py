@@ -45,7 +45,7 @@ def test_a_run_measures_checks_and_judges(sample_media, work, tmp_path):
     done, run = benchmark(sample_media, work, tmp_path / "run.json", *flags)
     assert done.returncode == 0, done.stderr
     ours, peer = run["cases"]["cpu_jpeg"].values()
-    assert ours["checked"] == 4 and run["cases"]["video"]["framepipe"]["checked"] == 6
+    assert ours["checked"] == 4 and run["cases"]["video"]["framepipe"]["checked"] == 4
     assert set(ours["decoders"]) == {"img", "depth"}
     assert ours["rate"]["repeats"] == peer["rate"]["repeats"] == 2
     speed = next(target for target in run["targets"] if target["case"] == "cpu_jpeg")
