@@ -75,6 +75,8 @@ def _settle_orphans(
     if found.rule == "order" and not pair.offsets(name)[0]:
         counts = f"'{img.where}' has {len(img):,} frames, but '{other.where}' has {len(other):,}"
         lines = [f"{counts}, and by order the counts must agree", *lines[:-1]]
+    if found.rule == "time":
+        _refuse_numbers_as_times(img, other, pair)
     none = bool((found.partner == ABSENT).all())
     remedy = (
         _time_remedy(img, other, pair) if found.rule == "time" else _other_rule(img, other, found, config)
@@ -121,6 +123,19 @@ def _time_remedy(img: Listing, other: Listing, pair: Pair) -> str | None:
         f"{np.nanmin(theirs):.3f} to {np.nanmax(theirs):.3f} s. Set pair.offset_s, pair.time_unit, or a "
         f"pair.tolerance_s above {pair.tolerance_s:g}."
     )
+
+
+def _refuse_numbers_as_times(img: Listing, other: Listing, pair: Pair) -> None:
+    """Read as seconds, the numbers of a video's extracted frames would pair frame 30 with file 1."""
+    for clip, files in ((img, other), (other, img)):
+        if not clip.video or files.video or len(files) != len(clip):
+            continue
+        if (np.diff(needed_times(files, pair)) == 1).all():
+            raise PairingError(
+                f"'{files.where}' has a file for each frame of '{clip.where}', and their names count frames, "
+                f"not seconds: {files.name(0)}, {files.name(len(files) - 1)}",
+                "Remove pair.by: time, to pair them in order.",
+            )
 
 
 def _refuse_one_still_for_both(img: Listing, depth: Listing, config: Config) -> None:

@@ -40,6 +40,9 @@ def resident(
         raise ConfigError(f"resident got {found}.", "Pass one or more arrays, each with a row per sample.")
     if shard not in ("auto", "none", None):
         raise ConfigError(f"shard is {shard!r}.", "Use 'auto' or 'none'.")
+    for name, flag in (("shuffle", shuffle), ("drop_last", drop_last)):
+        if flag not in (True, False):
+            raise ConfigError(f"{name} is {flag!r}.", "Use True or False.")
     size, seed = check_count("batch_size", batch_size), check_count("seed", seed, least=0)
     target = resolve_device(check_device(device))
     try:

@@ -179,6 +179,13 @@ def test_a_video_joins_by_order_and_the_counts_must_agree(tmp_path):
     )
 
 
+def test_frame_numbers_are_not_taken_for_seconds(tmp_path):
+    write_video(tmp_path / "rgb.mkv", 12, rate=10)
+    touch(tmp_path, "depth/{}.png", range(12))
+    with pytest.raises(PairingError, match=r"(?s)count frames.*11\.png.*Remove pair\.by"):
+        paired(tmp_path, img="rgb.mkv", pair="time")
+
+
 def test_videos_and_folders_join_by_time(tmp_path):
     write_video(tmp_path / "rgb.mkv", 6, rate=10)
     write_video(tmp_path / "slow.mkv", 3, rate=5)

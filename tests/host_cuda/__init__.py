@@ -22,12 +22,12 @@ class HostKernels:
     """Has the `launch` of `framepipe.device.kernels.Kernels`, for CPU tensors."""
 
     def __init__(self, path, sanitize=False):
-        self.library = ctypes.CDLL(str(build(Path(path), sanitize)))
+        self.compiled = ctypes.CDLL(str(build(Path(path), sanitize)))
 
     def launch(self, name, blocks, threads, *arguments):
         grid = (blocks, 1, 1) if isinstance(blocks, int) else (*blocks, 1, 1)[:3]
         values = [each.data_ptr() if isinstance(each, torch.Tensor) else each for each in arguments]
-        self.library.launch(getattr(self.library, name), *grid, threads, (ctypes.c_int64 * 32)(*values))
+        self.compiled.launch(getattr(self.library, name), *grid, threads, (ctypes.c_int64 * 32)(*values))
 
 
 @functools.cache

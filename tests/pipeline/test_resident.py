@@ -78,3 +78,8 @@ def test_ranks_share_the_rows_only_when_told_how(monkeypatch):
 def test_a_wrong_call_is_refused(arrays, keys, message):
     with pytest.raises(ConfigError, match=message):
         resident(*arrays, **keys)
+
+
+def test_a_word_is_no_flag():
+    with pytest.raises(ConfigError, match="shuffle is 'no'"):
+        resident(torch.zeros(4), shuffle="no", device="cpu")
