@@ -1,5 +1,6 @@
 """One supply's frames, decoded ahead of the samples that use them."""
 
+from bisect import bisect_right
 from collections import defaultdict, deque
 from typing import TYPE_CHECKING
 
@@ -38,9 +39,11 @@ class Feed:
         """How many frames ahead it pays to plan."""
         self.portion = 1
         """How many frames the next stretch had best hold."""
+        self.to_keyframe = 0
+        """In a video, how many frames lie from the next one up to a keyframe."""
         self._jobs: list[Job] = []
         self._unfinished: deque[Job] = deque()
-        self._unfinished_frames = 0
+        self._unfinished_frames = self._largest_job = 0
         self._job_of: dict[int, Job] = {}
         self._latest: dict[_Strand, Job] = {}
         self._next_release = 0
@@ -50,7 +53,9 @@ class Feed:
         """The most that the planned jobs hold at once, if `more` frames are planned too."""
         self._forget_finished()
         frames, unfinished = more + len(self._job_of), more + self._unfinished_frames
-        scratch = int(self._router.scratch * min(unfinished, self._router.at_once))
+        # A stretch beyond one portion is a shuffled pool, whose jobs are like those before it.
+        largest = max(self._largest_job, more if more <= self.portion else 0)
+        scratch = int(self._router.scratch * min(unfinished, self._router.lanes * largest))
         return (frames + scratch) * self.frame_cost() + self._router.lane_bytes
 
     def frame_cost(self) -> int:
@@ -59,8 +64,9 @@ class Feed:
     def prepare(self, next_frame: int, frames_needed: int) -> None:
         """Choose the route of the stretch that starts with this frame, and set `portion` and `depth`."""
         source = self.supply.source
-        file = int(source.locate(np.array([next_frame]))[0][0])
+        file, number = (int(each[0]) for each in source.locate(np.array([next_frame])))
         video = source.videos.get(file)
+        self.to_keyframe = bisect_right(video.keyframe_of, video.keyframe_of[number]) - number if video else 0
         if video and self.supply.frame_bytes:  # a later clip may be much larger
             self.supply.frame_bytes = max(self.supply.frame_bytes, video.width * video.height)
         self._on_host = self._router.hosts_turn(frames_needed)
@@ -135,6 +141,7 @@ class Feed:
         self._jobs.append(job)
         self._unfinished.append(job)
         self._unfinished_frames += len(frames)
+        self._largest_job = max(self._largest_job, len(frames))
         self._job_of.update(dict.fromkeys(frames, job))
         return job
 

@@ -38,7 +38,11 @@ class ReadAhead:
             Feed(engine, workers, supply, Router(engine, supply, pace, share), lone)
             for supply in engine.supplies
         ]
-        self._fresh, self._reach = _overlap(engine.config.window, plan)
+        window = engine.config.window
+        stride = _usual_step(plan) * (window.stride if window else 1)
+        self._fresh, self._reach = _overlap(window, stride, pooled=self._pools is not None)
+        self._stride = stride * engine.config.step
+        """How far in its source a sample lies after the one before; 0 if they are not in order."""
         self._rest_until = 0
 
     def require(self, start: int, stop: int) -> None:
@@ -71,24 +75,14 @@ class ReadAhead:
         if not all(feed.supply.frame_bytes for feed in self.feeds):
             return
         total = len(self._plan.samples)
-        rate = self._pace.rate
-        least = batch * (_LEAST_LEAD if rate else 1)
+        least = batch * (_LEAST_LEAD if self._pace.rate else 1)
         feeds = [feed for feed in self.feeds if feed.planned < total]
         self._rest_until = total
         while feeds:
             feed = min(feeds, key=lambda feed: feed.planned)
             self._prepare(feed, least)
-            portion, depth, lead = feed.portion // self._fresh, feed.depth // self._fresh, int(rate * _LEAD_S)
-            if lead > depth // 2:  # the consumer outruns the decoders: smaller portions keep more lanes busy
-                in_memory = self.budget // (2 * _PORTIONS * feed.frame_cost() * self._fresh)
-                portion = min(portion, in_memory, max(total // _PORTIONS, _SMALL_PORTION))
-            else:  # build the lead up gradually, or planning it would hold the first batch back
-                lead = min(lead, 8 * position)
-            lead = max(lead, least)
-            # Early portions are small, so that the first batches do not wait for a full group.
-            samples = max(min(portion, lead // 2, max(feed.planned, batch)), 1)
-            stop = min(self._pool_end(feed.planned + samples), total)
-            reach = position + max(min(lead, depth), least)
+            samples, lead = self._portion_and_lead(feed, position, batch, least)
+            stop, reach = min(self._pool_end(feed.planned + samples), total), position + lead
             if feed.planned >= reach:
                 self._rest_until = min(self._rest_until, position + feed.planned - reach + 1)
                 feeds.remove(feed)
@@ -100,6 +94,23 @@ class ReadAhead:
             self._extend(feed, stop)
             if stop == total:
                 feeds.remove(feed)
+
+    def _portion_and_lead(self, feed: Feed, position: int, batch: int, least: int) -> tuple[int, int]:
+        """How many samples to plan in one go, and how far ahead of the consumer."""
+        portion, depth = feed.portion // self._fresh, feed.depth // self._fresh
+        lead = int(self._pace.rate * _LEAD_S)
+        outruns = lead > depth // 2
+        # Otherwise the lead builds up gradually, or planning it would hold the first batch back.
+        lead = max(lead if outruns else min(lead, 8 * position), least)
+        if feed.to_keyframe and self._stride:  # a lane takes a keyframe's frames, in as few jobs as it can
+            portion = min(portion, -(-feed.to_keyframe // self._stride))
+        else:
+            if outruns:  # the decoders are the limit, and smaller portions keep more lanes busy
+                in_memory = self.budget // (2 * _PORTIONS * feed.frame_cost() * self._fresh)
+                portion = min(portion, in_memory, max(len(self._plan.samples) // _PORTIONS, _SMALL_PORTION))
+            # Early portions are small, so that the first batches do not wait for a full group.
+            portion = min(portion, lead // 2, max(feed.planned, batch))
+        return max(portion, 1), max(min(lead, depth), least)
 
     def _fits(self, feed: Feed, samples: int) -> bool:
         more = samples * self._fresh
@@ -123,14 +134,16 @@ class ReadAhead:
         return feed.supply.frames[rows.ravel()]
 
 
-def _overlap(window: Window | None, plan: Plan) -> tuple[int, int]:
+def _usual_step(plan: Plan) -> int:
+    """From one sample's number to the next; 0 if they do not ascend."""
+    steps = np.diff(plan.samples[:100])
+    return int(np.median(steps)) if len(steps) and not plan.pool_size and (steps > 0).mean() >= 0.9 else 0
+
+
+def _overlap(window: Window | None, stride: int, pooled: bool) -> tuple[int, int]:
     """The frames that a sample adds to those before it, and how many samples later a frame may come again."""
     if window is None:
         return 1, 0
-    if plan.pool_size:
-        return min(window.length, window.stride), 0
-    steps = np.diff(plan.samples[:100])
-    if not len(steps) or (steps > 0).mean() < 0.9:
-        return window.length, 0
-    stride = window.stride * int(np.median(steps))
+    if not stride:
+        return min(window.length, window.stride) if pooled else window.length, 0
     return min(window.length, stride), (window.length - 1) * window.dilation // stride

@@ -28,8 +28,8 @@ class Router:
         """Memory held by the open decoders that these routes may use."""
         self.scratch = 0.0
         """The most working memory of those decoders, as a multiple of a frame."""
-        self.at_once = 0
-        """The most frames that may be in the decoders at one time."""
+        self.lanes = 0
+        """The most jobs that may be in the decoders at one time."""
         self.shares = supply.decoder == "auto" and engine.device.type == "cuda" and Media.PNG in supply.media
         """Whether the host and the GPU take turns. Only for PNG, where their results are identical."""
 
@@ -54,7 +54,7 @@ class Router:
         steps = [Step(decoder, self._afford(decoder.appetite(video))) for decoder in self._chains[key]]
         usual = steps[0].appetite  # later steps only get what this one declines, which frees its memory
         self.scratch = max(self.scratch, usual.scratch)
-        self.at_once = max(self.at_once, usual.lanes * usual.group)
+        self.lanes = max(self.lanes, usual.lanes)
         self.lane_bytes = max(self.lane_bytes, usual.lanes * usual.lane_bytes)
         return steps
 
