@@ -13,7 +13,7 @@ from framepipe.catalog.names import decimal_times, distinctive, natural_order, s
 from framepipe.catalog.patterns import expand, not_found, scan, some
 from framepipe.catalog.source import Media
 from framepipe.catalog.stacks import stack_length
-from framepipe.catalog.video_index import VIDEO_SUFFIXES, VideoIndex
+from framepipe.catalog.video.index import VIDEO_SUFFIXES, VideoIndex
 from framepipe.config.layer import absolute
 from framepipe.config.stream import Stream
 from framepipe.errors import ConfigError, DecodeError

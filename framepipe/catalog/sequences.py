@@ -15,7 +15,7 @@ from framepipe.catalog.pairing import Rows, pair_streams
 from framepipe.catalog.patterns import expand, not_found, some
 from framepipe.catalog.source import Media
 from framepipe.catalog.stacks import stack_length
-from framepipe.catalog.video_index import VIDEO_SUFFIXES, Indexes, index_all
+from framepipe.catalog.video.index import VIDEO_SUFFIXES, Indexes, index_all
 from framepipe.config.layer import absolute
 from framepipe.config.pair import Pair
 from framepipe.config.schema import Config

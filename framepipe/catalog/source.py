@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from framepipe.catalog.video_index import VideoIndex
+    from framepipe.catalog.video.index import VideoIndex
 
 
 def span_of(first: NDArray[np.int64], numbers: NDArray[np.int64]) -> NDArray[np.int64]:

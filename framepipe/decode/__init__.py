@@ -1,1 +1,1 @@
-"""One file per decoder, behind the protocol of `protocol.py`; `choose.py` picks among them."""
+"""The decoders, behind the protocol of `protocol.py`; `choose.py` picks among them."""

@@ -12,12 +12,12 @@ from framepipe.errors import ConfigError, DeviceError
 
 DECODERS = {
     "cuda_png": "framepipe.decode.cuda_png.decoder:CudaPng",
-    "nvimgcodec": "framepipe.decode.nvimgcodec:NvImgCodec",
-    "dali": "framepipe.decode.dali:Dali",
-    "nvdec": "framepipe.decode.nvdec:Nvdec",
-    "opencv": "framepipe.decode.opencv:OpenCv",
-    "pyav": "framepipe.decode.pyav:PyAv",
-    "array": "framepipe.decode.array:Arrays",
+    "nvimgcodec": "framepipe.decode.stills.nvimgcodec:NvImgCodec",
+    "dali": "framepipe.decode.stills.dali:Dali",
+    "nvdec": "framepipe.decode.video.nvdec:Nvdec",
+    "opencv": "framepipe.decode.stills.opencv:OpenCv",
+    "pyav": "framepipe.decode.video.pyav:PyAv",
+    "array": "framepipe.decode.arrays.decoder:Arrays",
 }
 """In the order that `auto` prefers them."""
 

@@ -11,7 +11,7 @@ from framepipe.decode.block import Frame
 from framepipe.errors import DecodeError
 
 if TYPE_CHECKING:
-    from framepipe.catalog.video_index import VideoIndex
+    from framepipe.catalog.video.index import VideoIndex
 
 
 @dataclass(frozen=True)

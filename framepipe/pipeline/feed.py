@@ -16,7 +16,7 @@ from framepipe.pipeline.supply import Supply, Views
 from framepipe.pipeline.workers import Workers
 
 if TYPE_CHECKING:
-    from framepipe.catalog.video_index import VideoIndex
+    from framepipe.catalog.video.index import VideoIndex
     from framepipe.pipeline.engine import Engine
 
 _Strand = tuple[Media, int, int]

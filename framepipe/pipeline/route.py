@@ -9,7 +9,7 @@ from framepipe.pipeline.job import Step
 from framepipe.pipeline.supply import Supply
 
 if TYPE_CHECKING:
-    from framepipe.catalog.video_index import VideoIndex
+    from framepipe.catalog.video.index import VideoIndex
     from framepipe.pipeline.engine import Engine
     from framepipe.pipeline.pace import Pace
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from framepipe.catalog.source import Media, Source
-from framepipe.catalog.video_index import VideoIndex
+from framepipe.catalog.video.index import VideoIndex
 from framepipe.config.stream import Stream
 from framepipe.decode.block import Block
 from framepipe.decode.choose import candidates, open_decoder

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe.catalog.source import Media, Source
-from framepipe.catalog.video_index import VideoIndex
-from framepipe.decode.png_file import SIGNATURE
+from framepipe.catalog.video.index import VideoIndex
+from framepipe.decode.stills.png_file import SIGNATURE
 
 _PNG_HEADER = slice(16, 26)  # width, height, bits and colour type
 _ENDS = {Media.PNG: (SIGNATURE, b"IEND\xaeB`\x82"), Media.JPEG: (b"\xff\xd8", b"\xff\xd9")}

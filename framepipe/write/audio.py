@@ -7,7 +7,7 @@ from fractions import Fraction
 import av
 from av.container import OutputContainer
 
-from framepipe.catalog.video_file import Packet, open_video
+from framepipe.catalog.video.file import Packet, open_video
 from framepipe.write.timeline import Scene
 
 Track = Generator[tuple[float, Packet], None, None]

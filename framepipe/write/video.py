@@ -14,7 +14,7 @@ from av.container import OutputContainer
 from numpy.typing import NDArray
 
 from framepipe.batch import Batch
-from framepipe.catalog.video_file import Packet, find_track, open_video
+from framepipe.catalog.video.file import Packet, find_track, open_video
 from framepipe.errors import ConfigError, OutputError
 from framepipe.write.audio import copy_audio
 from framepipe.write.containers import open_output

@@ -12,9 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from framepipe import ConfigError, DecodeError
-from framepipe.catalog import video_nal, video_scan
-from framepipe.catalog.video_damage import first_break
-from framepipe.catalog.video_index import load_index
+from framepipe.catalog.video import nal
+from framepipe.catalog.video import scan as video_scan
+from framepipe.catalog.video.damage import first_break
+from framepipe.catalog.video.index import load_index
 from tests.decode.clips import KINDS, write
 
 
@@ -145,16 +146,16 @@ def test_a_trailer_after_an_mp4_is_no_damage(clip, tmp_path):
 @given(st.lists(st.binary(min_size=1, max_size=40), max_size=4), st.integers(1, 4))
 def test_units_are_found_by_their_lengths(units, prefix):
     packet = b"".join(len(unit).to_bytes(prefix, "big") + unit for unit in units)
-    assert list(video_nal.units(packet, prefix)) == units
-    code = b"\0" * (prefix == 4) + video_nal.START_CODE
-    assert video_nal.with_start_codes(memoryview(bytearray(packet)), prefix) == code.join([b"", *units])
+    assert list(nal.units(packet, prefix)) == units
+    code = b"\0" * (prefix == 4) + nal.START_CODE
+    assert nal.with_start_codes(memoryview(bytearray(packet)), prefix) == code.join([b"", *units])
 
 
 @given(st.binary(max_size=80), st.sampled_from(["h264", "hevc"]), st.sampled_from(["mov", "matroska", "avi"]))
 def test_our_parsers_take_any_bytes(tmp_path, junk, codec, container):
-    assert len(video_nal.parameter_sets(codec, junk)) <= 3 * len(junk)
-    assert video_nal.stands_alone(codec, memoryview(junk), 1) in (True, False)
-    assert video_nal.is_broken(codec, memoryview(junk), 1) in (True, False)
+    assert len(nal.parameter_sets(codec, junk)) <= 3 * len(junk)
+    assert nal.stands_alone(codec, memoryview(junk), 1) in (True, False)
+    assert nal.is_broken(codec, memoryview(junk), 1) in (True, False)
     head = {"mov": b"", "matroska": b"\x18\x53\x80\x67", "avi": b"RIFF"}[container]
     (tmp_path / "junk").write_bytes(head + junk)
     assert (first_break(str(tmp_path / "junk"), container) or 0) <= len(head + junk)

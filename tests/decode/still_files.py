@@ -10,8 +10,8 @@ from PIL import Image
 
 from framepipe.catalog.source import Media
 from framepipe.config.stream import Stream
-from framepipe.decode.opencv import OpenCv
 from framepipe.decode.protocol import Request
+from framepipe.decode.stills.opencv import OpenCv
 
 ADAM7 = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2))
 

@@ -27,7 +27,7 @@ class HostKernels:
     def launch(self, name, blocks, threads, *arguments):
         grid = (blocks, 1, 1) if isinstance(blocks, int) else (*blocks, 1, 1)[:3]
         values = [each.data_ptr() if isinstance(each, torch.Tensor) else each for each in arguments]
-        self.compiled.launch(getattr(self.library, name), *grid, threads, (ctypes.c_int64 * 32)(*values))
+        self.compiled.launch(getattr(self.compiled, name), *grid, threads, (ctypes.c_int64 * 32)(*values))
 
 
 @functools.cache

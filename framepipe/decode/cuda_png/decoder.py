@@ -10,18 +10,18 @@ import torch
 from numpy.typing import NDArray
 
 from framepipe.catalog.source import Media
-from framepipe.decode import png_file
 from framepipe.decode.block import Block, Frame, frames_of
 from framepipe.decode.cuda_png.header import Header, read_headers
 from framepipe.decode.cuda_png.launch import FAULTS, decode_group, scratch_bytes
 from framepipe.decode.files import Files, parts_within, read_files, unreadable
-from framepipe.decode.picture import undecodable
 from framepipe.decode.protocol import Appetite, Declined, Decoder, Outcome, Request
+from framepipe.decode.stills import png_file
+from framepipe.decode.stills.picture import undecodable
 from framepipe.device.kernels import Kernels, load_kernels
 from framepipe.device.transfer import upload_shared
 
 if TYPE_CHECKING:
-    from framepipe.catalog.video_index import VideoIndex
+    from framepipe.catalog.video.index import VideoIndex
 
 SOURCE = Path(__file__).with_name("kernels.cu")
 _STAGING_BYTES = 32 << 20  # pinning memory is slow, and one piece is copied while the next is read

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from framepipe.decode import png_file
 from framepipe.decode.block import MAX_FRAME_BYTES
 from framepipe.decode.files import Files
-from framepipe.decode.picture import CUT_SHORT
 from framepipe.decode.protocol import Declined
+from framepipe.decode.stills import png_file
+from framepipe.decode.stills.picture import CUT_SHORT
 
 _SECTOR_BITS = 256
 _LENGTH = 33  # the signature and the IHDR chunk

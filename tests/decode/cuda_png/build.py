@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 
-from framepipe.decode.png_file import SIGNATURE
+from framepipe.decode.stills.png_file import SIGNATURE
 
 COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
 STRATEGIES = [zlib.Z_DEFAULT_STRATEGY, zlib.Z_FILTERED, zlib.Z_HUFFMAN_ONLY, zlib.Z_RLE, zlib.Z_FIXED]

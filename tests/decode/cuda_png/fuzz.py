@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from framepipe.decode.png_file import describe
-from framepipe.decode.png_pixels import read_png
+from framepipe.decode.stills.png_file import describe
+from framepipe.decode.stills.png_pixels import read_png
 from tests.decode.cuda_png.build import compressed, random_file, wrap
 from tests.decode.cuda_png.run import decode, decoder_on
 

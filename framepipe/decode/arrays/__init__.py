@@ -1,0 +1,1 @@
+"""The `array` decoder, and the files of plain numbers that it reads."""

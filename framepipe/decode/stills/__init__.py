@@ -1,0 +1,1 @@
+"""The decoders of still images but `cuda_png`, and the file formats that they all read."""

@@ -1,0 +1,1 @@
+"""The video decoders, `nvdec` and `pyav`, and what they share."""
