@@ -21,7 +21,14 @@ def whole_epochs(trial: Trial, epoch: Callable[[], Iterable[int]]) -> Result:
         while True:
             yield sum(epoch())
 
-    _for_at_least(5 * trial.seconds, epochs())  # warm up: decoders start, and memory is pinned
+    # The warm-up counts from the first batch: CUDA and the decoders take seconds to start, and
+    # memory is pinned only after that.
+    first = iter(epoch())
+    next(first)
+    warm = time.perf_counter() + 4 * trial.seconds
+    sum(first)
+    while time.perf_counter() < warm:
+        sum(epoch())
     return repeated(trial, lambda: _for_at_least(trial.seconds, epochs()))
 
 
