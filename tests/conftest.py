@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -25,6 +26,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if "FRAMEPIPE_CACHE" not in os.environ:
         cache = os.environ["FRAMEPIPE_CACHE"] = tempfile.mkdtemp(prefix="framepipe-tests-")
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
