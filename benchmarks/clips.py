@@ -15,11 +15,12 @@ def encode(path: Path, pictures: Sequence[av.VideoFrame], *, frames: int, gop: i
     """Cycle through `pictures`, with x264's usual CABAC and B-frames, in closed groups of `gop` frames."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", RATE)
-        stream.width, stream.height = pictures[0].width, pictures[0].height
-        stream.bit_rate = round(BITS_PER_PIXEL * stream.width * stream.height * RATE)
-        stream.codec_context.color_range = ColorRange.MPEG
-        stream.codec_context.thread_type = "FRAME"  # slice threads would cut each picture into slices
-        stream.codec_context.options = {"preset": "veryfast", "x264-params": f"keyint={gop}:scenecut=0"}
+        context = stream.codec_context
+        context.width, context.height = pictures[0].width, pictures[0].height
+        context.bit_rate = round(BITS_PER_PIXEL * context.width * context.height * RATE)
+        context.color_range = ColorRange.MPEG
+        context.thread_type = "FRAME"  # slice threads would cut each picture into slices
+        context.options = {"preset": "veryfast", "x264-params": f"keyint={gop}:scenecut=0"}
         for number in range(frames):
             picture = pictures[number % len(pictures)]
             picture.pts, picture.time_base = number, Fraction(1, RATE)

@@ -83,7 +83,7 @@ def _planes(path: str, number: int) -> tuple[NDArray[Any], NDArray[Any], NDArray
     """A frame's luma and chroma at full size, widened from the limited range."""
     with av.open(path) as container:
         stream = container.streams.video[0]
-        stream.thread_type = "AUTO"
+        stream.codec_context.thread_type = "AUTO"
         assert stream.time_base is not None
         pts = round(number / RATE / stream.time_base)
         container.seek(pts, stream=stream)

@@ -22,7 +22,7 @@ def video(trial: Trial) -> Result:
         converting: deque[Future[Any]] = deque()
         while True:
             container = av.open(str(trial.folder / "rgb.mp4"))
-            container.streams.video[0].thread_type = "AUTO"
+            container.streams.video[0].codec_context.thread_type = "AUTO"
             for frame in container.decode(video=0):
                 converting.append(pool.submit(partial(frame.to_ndarray, format="rgb24")))
                 if len(converting) > 2 * CONVERTERS:

@@ -167,8 +167,8 @@ def test_raw_depth_loads_and_its_picture_is_refused(data, device):
 def test_azure_kinect(data, device, root):
     batch = whole(device, preset="azure_kinect", root=data / root)
     with av.open(str(data / "azure_kinect_mkv/recording.mkv")) as container:
-        colour, depth = container.streams.video[:2]
-        packets = [bytes(packet) for packet in container.demux(depth) if packet.size]
+        colour, depth = (stream.codec_context for stream in container.streams.video[:2])
+        packets = [bytes(packet) for packet in container.demux(video=1) if packet.size]
         assert batch.img.shape == (len(packets), 3, colour.height, colour.width)
         codes = np.frombuffer(b"".join(packets), ">u2").reshape(-1, depth.height, depth.width)
     assert_metres(batch, codes, 1000)
