@@ -61,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--contenders", type=_names(LABELS), default=list(LABELS), help=f"some of: {', '.join(LABELS)}")
     add("--seconds", type=_positive(float), default=0.5, help="the least that a repeat lasts (%(default)s)")
     add("--repeats", type=_positive(int), default=3, help="repeats a contender (%(default)s)")
-    add("--limit", type=_positive(float), default=60, help="seconds until a contender is ended (%(default)s)")
+    add("--limit", type=_positive(float), default=180, help="seconds that a contender has (%(default)s)")
     add("--tiny", action="store_true", help="a few small files, to try the harness")
     return parser
 

@@ -45,7 +45,6 @@ def test_the_chart_shows_each_rate_and_the_ratio(tmp_path):
     assert drawn.count("12,345  (12.3x)") == drawn.count("<!-- 500 -->") == 4
 
 
-@pytest.mark.skipif(not report.RESULTS.exists(), reason="no results are committed")
 def test_the_docs_show_the_committed_results():
     run = json.loads(report.RESULTS.read_text(encoding="utf-8"))
     page, drawn = (path.read_text(encoding="utf-8") for path in (report.PAGE, report.CHART))
