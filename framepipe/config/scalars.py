@@ -30,6 +30,7 @@ _WHOLE = BeforeValidator(_not_bool)
 Integer = Annotated[int, Field(gt=-(2**62), lt=2**62), _WHOLE]
 Natural = Annotated[int, Field(ge=0, lt=2**31), _WHOLE]
 Count = Annotated[int, Field(ge=1, lt=2**31), _WHOLE]
+WindowLength = Annotated[int, Field(ge=1, lt=2**16), _WHOLE]
 Seed = Annotated[int, Field(ge=0, lt=2**64), _WHOLE]
 Threads = Annotated[int, Field(ge=1, le=1024), _WHOLE]
 Path = Annotated[str, Field(min_length=1)]

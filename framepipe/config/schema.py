@@ -1,7 +1,7 @@
 """Every key of a pipeline, for YAML files, keywords and flags alike."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
@@ -10,7 +10,7 @@ from framepipe.config.camera import Camera
 from framepipe.config.model import Model
 from framepipe.config.output import Output, Steps
 from framepipe.config.pair import Pair
-from framepipe.config.scalars import ByteSize, Count, Integer, Natural, Seed, Threads
+from framepipe.config.scalars import ByteSize, Count, Integer, Natural, Seed, Threads, WindowLength
 from framepipe.config.stream import DecoderName, Stream
 from framepipe.config.transforms import TransformList
 
@@ -24,7 +24,7 @@ RESERVED_NAMES = frozenset(
 class Window(Model):
     """Runs of frames as samples. A window never crosses from one sequence to the next."""
 
-    length: Annotated[Count, Field(lt=2**16)]
+    length: WindowLength
     """Frames in a window."""
     stride: Count = 1
     """Frames from one window's start to the next's."""

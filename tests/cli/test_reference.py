@@ -51,6 +51,11 @@ def test_the_committed_schema_is_current(framepipe):
     assert set(facts(framepipe("schema").json)) == set(facts(SCHEMA)), "run `make schema`"
 
 
+def test_every_bound_is_in_words_that_editors_know():
+    assert not {at for at, _ in facts(SCHEMA) if at[-1] in ("lt", "le", "gt", "ge")}
+    assert faults("window: {length: 65536}") and not faults("window: {length: 65535}")
+
+
 def test_the_schema_takes_every_example():
     texts = [presets.text(name) for name in presets.names()]
     texts += [path.read_text("utf-8") for path in ROOT.glob("pipelines/*.yaml")]
