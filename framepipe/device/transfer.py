@@ -96,9 +96,9 @@ def download(tensor: Tensor) -> Tensor:
 
 def wait(device: torch.device) -> None:
     """Sleep, without spinning a core, until the current stream's queued work has run."""
-    if device.type == "cuda":
+    if device.type == "cuda" and not (stream := torch.cuda.current_stream(device)).query():
         done = torch.cuda.Event(blocking=True)
-        done.record(torch.cuda.current_stream(device))
+        done.record(stream)
         with step_aside():
             done.synchronize()
 

@@ -4,14 +4,15 @@ Every torch call gives the GIL up. While another thread wants it, that means wak
 waiting to be woken in return: about 50 µs on a virtual machine, many times what the call takes. A thread
 that waits for its turn here does not want the GIL, so the one whose turn it is runs undisturbed.
 
-A turn protects nothing. A thread that has waited long goes ahead without one, so none can be stuck.
+A turn protects nothing. Once one has lasted long, other threads go ahead without, so none can be stuck.
 """
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_PATIENCE_S = 0.01
+_PATIENCE_S = 0.03
 
 
 class _ThisThread(threading.local):
@@ -24,6 +25,7 @@ _this_thread = _ThisThread()
 class Turns:
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        self._overdue = 0.0
 
     @contextmanager
     def take(self) -> Iterator[None]:
@@ -36,8 +38,11 @@ class Turns:
                 _end()
 
     def _begin(self) -> None:
-        if self._lock.acquire(timeout=_PATIENCE_S):
-            _this_thread.holds = self
+        # A long queue is no reason to give up: threads without a turn would make it slower still.
+        while not self._lock.acquire(timeout=max(self._overdue - time.monotonic(), 0)):
+            if time.monotonic() >= self._overdue:
+                return
+        self._overdue, _this_thread.holds = time.monotonic() + _PATIENCE_S, self
 
 
 @contextmanager

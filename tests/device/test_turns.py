@@ -1,4 +1,5 @@
 import threading
+import time
 
 import pytest
 
@@ -30,3 +31,22 @@ def test_no_thread_is_stuck_behind_a_turn_that_never_ends():
         thread.start()
         thread.join()
         assert ran and turns._lock.locked()
+
+
+def test_a_thread_keeps_its_place_while_turns_keep_ending(monkeypatch):
+    monkeypatch.setattr("framepipe.device.turns._PATIENCE_S", 0.5)
+    turns, inside, most = Turns(), [], []
+
+    def work():
+        with turns.take():
+            inside.append(None)
+            time.sleep(0.02)
+            most.append(len(inside))
+            inside.pop()
+
+    threads = [threading.Thread(target=work) for _ in range(40)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert most == [1] * 40
