@@ -29,7 +29,7 @@ SURFACE_FORMATS = {0: 0, 1: 0, 2: 4, 3: 2}
 """By chroma format, for 8 bits. The 16-bit format is the next number."""
 HAS_TIMESTAMP, END_OF_PICTURE = 2, 8
 PREFER_HARDWARE = 4
-IN_PROGRESS, DONE, FAILED, CONCEALED = 1, 2, 8, 9
+IN_PROGRESS, FAILED, CONCEALED = 1, 8, 9
 DEVICE_MEMORY = 2
 _OUT_OF_MEMORY = 2
 
@@ -143,9 +143,8 @@ class Driver:
         windows = sys.platform == "win32"
         video, cuda = ("nvcuvid.dll", "nvcuda.dll") if windows else ("libnvcuvid.so.1", "libcuda.so.1")
         try:
-            # Each call that lets the GIL go costs a thread switch, and with a few of those a frame the
-            # engines starve. So only `waiting` lets it go, and it is for the calls that may wait.
-            self.waiting, self.video, self.cuda = ctypes.CDLL(video), ctypes.PyDLL(video), ctypes.PyDLL(cuda)
+            # `quick` keeps the GIL, and is for the calls that take less time than a thread switch.
+            self.video, self.quick, self.cuda = ctypes.CDLL(video), ctypes.PyDLL(video), ctypes.CDLL(cuda)
         except OSError as error:
             raise DeviceError(
                 f"The NVIDIA driver's video library could not be loaded: {error}",
@@ -170,6 +169,6 @@ class Driver:
     def _ask(self, codec: int, chroma: int, bits: int) -> Capabilities:
         answer = Capabilities(codec, chroma, bits - 8)
         with self.current():
-            if self.waiting.cuvidGetDecoderCaps(ctypes.byref(answer)):
+            if self.video.cuvidGetDecoderCaps(ctypes.byref(answer)):
                 answer.supported = 0
         return answer

@@ -50,8 +50,8 @@ class Nvdec(Decoder):
     def appetite(self, video: VideoIndex | None) -> Appetite:
         assert video is not None
         layout = layout_of(video.pixel_format)
-        # Spare lanes cover the pauses between requests. More would only queue for the GIL.
-        lanes = self._engines + max(self._engines // 3, 1)
+        # A spare lane covers the pauses between requests. More would only queue for the GIL.
+        lanes = self._engines + 1
         return Appetite(_GROUP, lanes, _SESSION_BYTES + _SURFACES * layout.frame_bytes(video), layout.scratch)
 
     def pays(self, request: Request) -> bool:

@@ -99,7 +99,7 @@ class NvdecCursor(Cursor):
         self.passed = frames[-1] + 1
         for frame, surface in list(self._held.items()):
             del self._held[frame]
-            self._deliver(frame, surface, done=False)
+            self._deliver(frame, surface)
         stop = max(map(self.index.packet_of.item, frames)) + 1
         while self.fed < stop:
             self._feed()
@@ -141,16 +141,15 @@ class NvdecCursor(Cursor):
 
     def _retire(self) -> None:
         number, surface = self._queued.popleft()
+        copied = self.shows(number) and self._deliver(self.frames.item(number), surface)
         status = self._session.status(surface)
-        copied = self.shows(number) and self._deliver(self.frames.item(number), surface, status == cuvid.DONE)
-        if status == cuvid.IN_PROGRESS:
-            if not copied:
-                self._session.copy(surface, None, 0, self._stream, done=False)
+        if status == cuvid.IN_PROGRESS and not copied:
+            self._session.copy(surface, None, 0, self._stream)
             status = self._session.status(surface)
         if status in (cuvid.FAILED, cuvid.CONCEALED):
             self.spoil(number)
 
-    def _deliver(self, frame: int, surface: int, done: bool) -> bool:
+    def _deliver(self, frame: int, surface: int) -> bool:
         """Copy the frame if it is wanted now, and say so."""
         row, found = self._rows.pop(frame, None), self._session.format
         if row is None:
@@ -170,5 +169,5 @@ class NvdecCursor(Cursor):
             seen = f"{found.right}x{found.bottom} in {8 + found.extra_bits} bits"
             self._misfits[frame] = Declined(f"NVDEC reads it as {seen}, but the video starts as {start}")
             return False
-        self._session.copy(surface, self._target, row, self._stream, done)
+        self._session.copy(surface, self._target, row, self._stream)
         return True

@@ -48,7 +48,7 @@ class Session:
         if not self._shows_all:
             settings.on_display = self._guard(self._display)
         check(
-            self._driver.waiting.cuvidCreateVideoParser(byref(self._parser), byref(settings)),
+            self._driver.video.cuvidCreateVideoParser(byref(self._parser), byref(settings)),
             "making a parser",
         )
 
@@ -68,23 +68,22 @@ class Session:
         check(result, "parsing a packet")
         return self._shown
 
-    def copy(self, surface: int, target: Target | None, frame: int, stream: int, done: bool) -> None:
-        """Wait for a picture, unless it is known to be `done`, and queue its copy into the target."""
+    def copy(self, surface: int, target: Target | None, frame: int, stream: int) -> None:
+        """Wait for a picture, and queue its copy into the target."""
         driver, copy, result = self._driver, self._copy, 0
         address, pitch, self._map.stream = c_ulonglong(), c_uint(), stream
         arguments = (self._decoder, surface, byref(address), byref(pitch), byref(self._map))
-        library = driver.video if done else driver.waiting
-        check(library.cuvidMapVideoFrame64(*arguments), "reading a picture")
+        check(driver.video.cuvidMapVideoFrame64(*arguments), "reading a picture")
         if target is not None:
             copy.source, copy.source_pitch = address.value, pitch.value
             copy.target = target.address + frame * target.rows * target.row_bytes
             copy.rows, copy.row_bytes, copy.target_pitch = target.rows, target.row_bytes, target.row_bytes
             result = driver.cuda.cuMemcpy2DAsync_v2(byref(copy), c_void_p(stream))
-        check(driver.video.cuvidUnmapVideoFrame64(self._decoder, address) or result, "copying a picture")
+        check(driver.quick.cuvidUnmapVideoFrame64(self._decoder, address) or result, "copying a picture")
 
     def status(self, surface: int) -> int:
         """How decoding into this surface went."""
-        failed = self._driver.video.cuvidGetDecodeStatus(self._decoder, surface, byref(self._status))
+        failed = self._driver.quick.cuvidGetDecodeStatus(self._decoder, surface, byref(self._status))
         return 0 if failed else int(self._status.status)  # it does not report on every codec
 
     def close(self) -> None:
@@ -126,7 +125,7 @@ class Session:
             settings.right = settings.target_width = width
             settings.bottom = settings.target_height = height
             check(
-                self._driver.waiting.cuvidCreateDecoder(byref(self._decoder), byref(settings)),
+                self._driver.video.cuvidCreateDecoder(byref(self._decoder), byref(settings)),
                 "making a decoder",
             )
             self._made_for = shape
@@ -140,7 +139,7 @@ class Session:
             self._shown.append(-1)
             return 1
         self._release(picture.surface)
-        check(self._driver.waiting.cuvidDecodePicture(self._decoder, c_void_p(address)), "decoding a picture")
+        check(self._driver.video.cuvidDecodePicture(self._decoder, c_void_p(address)), "decoding a picture")
         if self._shows_all:
             self._shown.append(picture.surface)
         return 1
@@ -157,7 +156,7 @@ class Session:
 
     def _close_decoder(self) -> None:
         if self._decoder:
-            self._driver.waiting.cuvidDestroyDecoder(self._decoder)
+            self._driver.video.cuvidDestroyDecoder(self._decoder)
         self._decoder, self._made_for = c_void_p(), ()
 
 
