@@ -17,10 +17,10 @@ from torch import Tensor
 
 from framepipe.config.stream import Stream
 from framepipe.convert.arithmetic import widen
+from framepipe.convert.walk import kernels_if_possible
 from framepipe.decode.block import Block
-from framepipe.device.kernels import Kernels, load_kernels
+from framepipe.device.kernels import Kernels
 from framepipe.device.transfer import device_empty
-from framepipe.errors import DeviceError
 
 KERNELS = Path(__file__).with_suffix(".cu")
 _RED_AND_BLUE = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
@@ -53,7 +53,7 @@ def to_rgb(block: Block, stream: Stream, deep: bool) -> Block:
     rgb = device_empty(
         (len(luma), 3, *luma.shape[2:]), torch.uint8 if bits == 8 else torch.int16, luma.device
     )
-    if luma.is_cuda and (kernels := _kernels(luma.device)):
+    if luma.is_cuda and (kernels := kernels_if_possible(KERNELS, luma.device)):
         convert_with_kernel(luma, chroma, rgb, rule, kernels)
     elif luma.is_cuda or bits > 8:
         convert_with_torch(luma, chroma, rgb, rule)
@@ -167,11 +167,3 @@ def _shifts(luma: Tensor, chroma: Tensor) -> tuple[int, ...]:
 def _is_full_range(block: Block, stream: Stream) -> bool:
     assert block.yuv is not None
     return block.yuv.full_range if stream.range is None else stream.range == "full"
-
-
-@functools.cache
-def _kernels(device: torch.device) -> Kernels | None:
-    try:
-        return load_kernels(KERNELS, device)
-    except DeviceError:  # a CUDA too old for our kernels: torch gives the same bits, more slowly
-        return None
