@@ -2,9 +2,10 @@
 
 import heapq
 import math
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import av
@@ -99,7 +100,9 @@ class Video(Joinable):
                 stream.codec_context.codec_tag = "hvc1"  # the only tag that Apple's players take
             if self.output.units_per_meter:
                 stream.metadata["units_per_meter"] = f"{self.output.units_per_meter:.17g}"
-            tracks = [self._retimed(segments, timeline, stream, time_base)]
+            # Probing decodes a frame of each segment, and only FFV1 has more than one pixel format.
+            packets = partial(self._packets, segments, probe=first.codec_context.name == "ffv1")
+            tracks = [self._retimed(packets, timeline, stream, time_base)]
             if not self.output.fps if self.output.audio is None else self.output.audio:
                 tracks += copy_audio(timeline.scenes, container)
             for track in tracks:
@@ -144,9 +147,13 @@ class Video(Joinable):
         return stream
 
     def _retimed(
-        self, segments: Sequence[str], timeline: Timeline, stream: av.VideoStream, time_base: Fraction
+        self,
+        packets: Callable[[], Iterator[tuple[int, Packet]]],
+        timeline: Timeline,
+        stream: av.VideoStream,
+        time_base: Fraction,
     ) -> Generator[tuple[float, Packet], None, None]:
-        numbers = np.array([number for number, _ in self._packets(segments)])
+        numbers = np.array([number for number, _ in packets()])
         shown = np.sort(numbers)  # a skipped sample leaves a gap, during which the frame before it stays
         ticks = np.round(timeline.seconds[[*shown, -1]] / float(time_base)).astype(np.int64)
         # Containers refuse equal timestamps, and Matroska counts in milliseconds.
@@ -155,17 +162,17 @@ class Video(Joinable):
         places = np.searchsorted(shown, numbers)
         delay = int((np.arange(len(places)) - places).max())
         decoded = np.concatenate([ticks[0] - np.arange(delay, 0, -1) * (ticks[1] - ticks[0]), ticks])
-        for (_, packet), place, dts in zip(self._packets(segments), places, decoded, strict=False):
+        for (_, packet), place, dts in zip(packets(), places, decoded, strict=False):
             packet.stream, packet.time_base = stream, time_base
             packet.pts, packet.dts = int(ticks[place]), int(dts)
             packet.duration = int(ticks[place + 1] - ticks[place])
             yield dts * float(time_base), packet
 
-    def _packets(self, segments: Sequence[str]) -> Iterator[tuple[int, Packet]]:
+    def _packets(self, segments: Sequence[str], probe: bool) -> Iterator[tuple[int, Packet]]:
         """Each frame's number and packet, in decoding order."""
         expected = None
         for segment in segments:
-            with open_video(segment) as container:
+            with open_video(segment, probe) as container:
                 stream, rate = container.streams.video[0], Fraction(container.metadata["RATE"])
                 found = _kind(stream.codec_context), stream.codec_context.extradata
                 expected = expected or found
@@ -199,4 +206,4 @@ def _wide_colour_tags(file: str) -> dict[str, str]:
 
 
 def _kind(picture: av.VideoFrame | av.VideoCodecContext) -> str:
-    return f"{picture.width}x{picture.height} {picture.format and picture.format.name}"
+    return f"{picture.width}x{picture.height} {picture.format.name if picture.format else 'yuv420p'}"

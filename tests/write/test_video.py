@@ -7,7 +7,7 @@ import torch
 
 from framepipe import Batch, OutputError, Pipeline
 from framepipe.run import run
-from framepipe.write import Writer
+from framepipe.write import Writer, write_image
 from framepipe.write.packing import pack_yuv420
 from tests.run.scene import read_video
 
@@ -223,3 +223,13 @@ def test_a_picture_of_an_hdr_source_keeps_its_tags(tmp_path):
         with av.open(str(tmp_path / f"{name}.mp4")) as container:
             context = container.streams.video[0].codec_context
             assert (context.color_primaries, context.color_trc) == tags
+
+
+@pytest.mark.parametrize(("name", "keys"), [("out.mp4", {}), ("out.mkv", {"codec": "ffv1"})])
+def test_segments_of_different_sizes_are_not_joined(tmp_path, name, keys):
+    for number, side in enumerate((32, 32, 64, 64)):
+        write_image(tmp_path / "in" / f"{number}.png", torch.zeros(3, side, side, dtype=torch.uint8))
+    output = {"img": {"path": tmp_path / name, "segment_frames": 2, **keys}}
+    with pytest.raises(OutputError, match=r"changes from 32x32 (\w+) to 64x64 \1"):
+        run(Pipeline(img=tmp_path / "in", device="cpu", output=output))
+    assert not (tmp_path / name).exists()
