@@ -18,6 +18,9 @@ from framepipe.errors import DecodeError
 
 ALIGNMENT = 32
 """Each file starts at a multiple of this, and at least this many spare bytes follow it."""
+STAGING_BYTES = 32 << 20
+"""A good `limit`: one part is copied to the GPU while the next is read."""
+_CHEAP_TO_PIN = 2 << 20
 _LARGEST = MAX_FRAME_BYTES + MAX_FRAME_BYTES // 8
 
 
@@ -40,14 +43,16 @@ class Files:
         ]
 
 
-def read_files(paths: Sequence[str], device: torch.device, limit: int) -> Iterator[Files]:
+def read_files(
+    paths: Sequence[str], device: torch.device, limit: int, largest: int = _LARGEST
+) -> Iterator[Files]:
     """The files in order, in parts of at most `limit` bytes (or of one file, if that is larger)."""
-    sizes, errors = _sizes(paths)
+    sizes, errors = _sizes(paths, largest)
     room = (sizes + 2 * ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
     for part in parts_within(room, limit):
         offsets = np.cumsum(room[part]) - room[part]
         own_errors = {row - part.start: errors[row] for row in errors if part.start <= row < part.stop}
-        buffer = host_empty((int(room[part].sum()),), torch.uint8, device)
+        buffer = _buffer(int(room[part].sum()), limit, device)
         files = Files(paths[part], buffer, offsets, sizes[part], own_errors)
         _fill(files)
         yield files
@@ -69,7 +74,14 @@ def unreadable(path: str, error: OSError) -> DecodeError:
     )
 
 
-def _sizes(paths: Sequence[str]) -> tuple[NDArray[np.int64], dict[int, DecodeError]]:
+def _buffer(size: int, limit: int, device: torch.device) -> torch.Tensor:
+    """Pinning is slow and stalls the GPU's other users, so all large buffers are of one reusable size."""
+    if device.type == "cuda" and _CHEAP_TO_PIN < size < STAGING_BYTES <= limit:
+        return host_empty((STAGING_BYTES,), torch.uint8, device)[:size]
+    return host_empty((size,), torch.uint8, device)
+
+
+def _sizes(paths: Sequence[str], largest: int) -> tuple[NDArray[np.int64], dict[int, DecodeError]]:
     sizes, errors = uring.sizes(paths), {}
     if rows := np.flatnonzero(sizes < 0).tolist():
         with step_aside():
@@ -78,9 +90,9 @@ def _sizes(paths: Sequence[str]) -> tuple[NDArray[np.int64], dict[int, DecodeErr
                     sizes[row] = os.stat(paths[row]).st_size
                 except OSError as error:
                     errors[row] = unreadable(paths[row], error)
-    for row in np.flatnonzero(sizes > _LARGEST).tolist():
+    for row in np.flatnonzero(sizes > largest).tolist():
         errors[row] = DecodeError(
-            f"'{paths[row]}' holds {sizes[row]:,} bytes; the limit for one frame is {_LARGEST:,}.",
+            f"'{paths[row]}' holds {sizes[row]:,} bytes; the limit for one frame is {largest:,}.",
             "Check that it is a single image.",
         )
     sizes[list(errors)] = 0

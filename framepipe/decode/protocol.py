@@ -55,6 +55,8 @@ class Appetite:
     """Memory that each lane holds between requests."""
     scratch: float = 3
     """Working memory, as a multiple of the frames that a request delivers."""
+    group_bytes: int = 1 << 62
+    """A request takes fewer frames than `group`, down to one, if they would come to more than this."""
 
 
 class Decoder(Protocol):

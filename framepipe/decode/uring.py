@@ -3,6 +3,8 @@
 Python's own calls give up and retake the GIL four times a file, and that, not the disk, is what
 limits a loader on many threads. This is only a short cut: whatever it reports as failed, for any
 reason (another system, an old kernel, a container that forbids io_uring), is done the plain way.
+
+NumPy's `zeros`, `arange` and indexing by arrays give up the GIL too, so they are avoided here.
 """
 
 import contextlib
@@ -12,6 +14,7 @@ import itertools
 import mmap
 import os
 import platform
+import struct
 import sys
 import threading
 import weakref
@@ -36,7 +39,7 @@ _ENTRY = np.dtype(
         "itemsize": 64,
     }
 )
-_COMPLETION = np.dtype([("tag", "u8"), ("result", "i4"), ("flags", "u4")])
+_COMPLETION = struct.Struct("=Qi4x")  # tag and result
 # Positions in io_uring_params, counted in 32-bit words.
 _SQ_SIZE, _CQ_SIZE, _FEATURES, _SQ_TAIL, _SQ_ARRAY, _CQ_HEAD, _CQ_TAIL, _CQ_ENTRIES = (
     0,
@@ -50,59 +53,64 @@ _SQ_SIZE, _CQ_SIZE, _FEATURES, _SQ_TAIL, _SQ_ARRAY, _CQ_HEAD, _CQ_TAIL, _CQ_ENTR
 )
 
 _SUPPORTED = sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64")
-_FILES = 160  # in one call
-_FEWEST = 2  # one file is not worth setting a ring up for
+_FILES = 160  # read in one call
+_ENTRIES = 3 * _FILES
+_NUMBERS = np.arange(_ENTRIES)
+_FEWEST = 4  # fewer files are not worth setting a ring up for
 _this_thread = threading.local()
 
 
 def sizes(paths: Sequence[str]) -> NDArray[np.int64]:
     """Each file's size; negative where that failed."""
-    names, addresses = _c_strings(paths)
-    records = np.empty((len(paths), 32), np.int64)
-    entries = _entries(len(paths), 1)
-    entries["operation"], entries["file"], entries["length"] = _STATX, _WORKING_DIRECTORY, _STATX_SIZE
-    entries["address"][:, 0] = addresses
-    entries["offset"][:, 0] = records.ctypes.data + records.strides[0] * np.arange(len(paths))
-    results = _run(entries)
-    del names
-    return np.where(results[:, 0] < 0, -1, records[:, _SIZE_FIELD])
+    found: list[int] = []
+    for at in range(0, len(paths), _ENTRIES):
+        names, addresses = _c_strings(paths[at : at + _ENTRIES])
+        records = np.empty((len(addresses), 32), np.int64)
+        entries = _entries(len(addresses), 1)
+        entries["operation"], entries["file"], entries["length"] = _STATX, _WORKING_DIRECTORY, _STATX_SIZE
+        entries["address"][:, 0] = addresses
+        entries["offset"][:, 0] = records.ctypes.data + records.strides[0] * _NUMBERS[: len(addresses)]
+        results = _run(entries)
+        del names
+        sizes = records[:, _SIZE_FIELD].tolist()
+        found += [-1 if result < 0 else size for result, size in zip(results, sizes, strict=True)]
+    return np.array(found, np.int64)
 
 
 def read(paths: Sequence[str], targets: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.int64]:
     """Read each file to its target address. Gives the bytes read; negative where that failed."""
-    names, addresses = _c_strings(paths)
-    entries = _entries(len(paths), 3)
-    opens, reads, closes = entries.T
-    slots = np.arange(len(paths)) % _FILES  # in the ring's own table, so no descriptor is used
-    opens["operation"], opens["flags"], opens["file"] = _OPEN, _HARD_LINK, _WORKING_DIRECTORY
-    opens["address"], opens["slot"] = addresses, slots + 1
-    reads["operation"], reads["flags"], reads["file"] = _READ, _HARD_LINK | _FIXED_FILE, slots
-    reads["address"], reads["length"] = targets, lengths
-    closes["operation"], closes["slot"] = _CLOSE, slots + 1
-    results = _run(entries)
-    del names
-    return results[:, 1]
+    got: list[int] = []
+    for at in range(0, len(paths), _FILES):
+        part = slice(at, at + _FILES)
+        names, addresses = _c_strings(paths[part])
+        entries = _entries(len(addresses), 3)
+        opens, reads, closes = entries.T
+        slots = _NUMBERS[: len(addresses)]  # in the ring's own table, so no descriptor is used
+        opens["operation"], opens["flags"], opens["file"] = _OPEN, _HARD_LINK, _WORKING_DIRECTORY
+        opens["address"], opens["slot"] = addresses, slots + 1
+        reads["operation"], reads["flags"], reads["file"] = _READ, _HARD_LINK | _FIXED_FILE, slots
+        reads["address"], reads["length"] = targets[part], lengths[part]
+        closes["operation"], closes["slot"] = _CLOSE, slots + 1
+        got += _run(entries)[1::3]
+        del names
+    return np.array(got, np.int64)
 
 
 def _entries(files: int, each: int) -> NDArray[np.void]:
-    # Not np.zeros, which gives up the GIL.
     return np.frombuffer(bytearray(files * each * _ENTRY.itemsize), _ENTRY).reshape(files, each)
 
 
-def _c_strings(paths: Sequence[str]) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+def _c_strings(paths: Sequence[str]) -> tuple[NDArray[np.uint8], list[int]]:
     """The memory, which must outlive the call that uses it, and each string's address."""
     names = [os.fsencode(path) + b"\0" for path in paths]
     text = np.frombuffer(b"".join(names), np.uint8)
-    return text, np.array([*itertools.accumulate(map(len, names), initial=text.ctypes.data)][:-1], np.int64)
+    return text, [*itertools.accumulate(map(len, names), initial=text.ctypes.data)][:-1]
 
 
-def _run(entries: NDArray[np.void]) -> NDArray[np.int64]:
-    """The result of each file's entries, once all have completed."""
-    results = np.full(entries.shape, -1, np.int64)
-    for at in range(0, len(entries) if _SUPPORTED and len(entries) >= _FEWEST else 0, _FILES):
-        if ring := _ring():
-            ring.run(entries[at : at + _FILES].ravel(), results[at : at + _FILES].ravel())
-    return results
+def _run(entries: NDArray[np.void]) -> list[int]:
+    """The result of each entry, once all have completed."""
+    ring = _ring() if _SUPPORTED and len(entries) >= _FEWEST else None
+    return ring.run(entries.ravel()) if ring else [-1] * entries.size
 
 
 def _ring() -> "_Ring | None":
@@ -118,7 +126,7 @@ def _ring() -> "_Ring | None":
 class _Ring:
     def __init__(self) -> None:
         params, table = np.zeros(30, np.uint32), np.full(_FILES, -1, np.int32)
-        self._ring = _call(_SETUP, 3 * _FILES, params.ctypes.data)
+        self._ring = _call(_SETUP, _ENTRIES, params.ctypes.data)
         if self._ring < 0:
             raise OSError("io_uring is not allowed")
         weakref.finalize(self, os.close, self._ring).atexit = False  # threads may be using it until later
@@ -129,32 +137,43 @@ class _Ring:
         shared = mmap.mmap(self._ring, at[_SQ_ARRAY] + 4 * at[_SQ_SIZE])
         self._queue = mmap.mmap(self._ring, _ENTRY.itemsize * at[_SQ_SIZE], offset=_ENTRIES_OFFSET)
         self._words = memoryview(shared).cast("I")
-        self._order = np.frombuffer(shared, np.uint32, at[_SQ_SIZE], at[_SQ_ARRAY])
-        self._completions = np.frombuffer(shared, _COMPLETION, at[_CQ_SIZE], at[_CQ_ENTRIES])
+        self._order = self._words[at[_SQ_ARRAY] // 4 :]
+        self._in_order = memoryview(np.arange(at[_SQ_SIZE], dtype=np.uint32).tobytes()).cast("I")
+        self._completions = memoryview(shared)[at[_CQ_ENTRIES] :][: _COMPLETION.size * at[_CQ_SIZE]]
 
-    def run(self, entries: NDArray[np.void], results: NDArray[np.int64]) -> None:
+    def run(self, entries: NDArray[np.void]) -> list[int]:
         words, count = self._words, len(entries)
         sq_tail, cq_head, cq_tail = (self._at[field] // 4 for field in (_SQ_TAIL, _CQ_HEAD, _CQ_TAIL))
-        entries["tag"] = numbers = np.arange(count)
+        entries["tag"] = _NUMBERS[:count]
         self._queue[: entries.nbytes] = entries.tobytes()
-        self._order[(words[sq_tail] + numbers) % len(self._order)] = numbers
+        left = -words[sq_tail] % len(self._order) or len(self._order)  # before the queue wraps round
+        self._order[-left:], self._order[:-left] = self._in_order[:left], self._in_order[left:]
         words[sq_tail] = (words[sq_tail] + count) % 2**32
-        submitted = max(_call(_ENTER, self._ring, count, count, _GET_EVENTS, 0, 0), 0)
+        submitted = max(self._enter(count, count), 0)
         if submitted < count:  # what is left in the queue must never run
             _this_thread.ring = None
         # The kernel writes to the caller's memory until the last completion, so a signal must not end this.
         while (words[cq_tail] - words[cq_head]) % 2**32 < submitted:
-            failed = _call(_ENTER, self._ring, 0, submitted, _GET_EVENTS, 0, 0) < 0
+            failed = self._enter(0, submitted) < 0
             if failed and ctypes.get_errno() != errno.EINTR:
                 raise RuntimeError(f"io_uring failed with reads in flight: {os.strerror(ctypes.get_errno())}")
-        places = (words[cq_head] + numbers[:submitted]) % len(self._completions)
-        results[self._completions["tag"][places]] = self._completions["result"][places]
+        first = words[cq_head] * _COMPLETION.size % len(self._completions)
+        completed = (bytes(self._completions[first:]) + self._completions[:first])[
+            : submitted * _COMPLETION.size
+        ]
         words[cq_head] = words[cq_tail]
+        results = [-1] * count
+        for tag, result in _COMPLETION.iter_unpack(completed):
+            results[tag] = result
+        return results
+
+    def _enter(self, submit: int, wait_for: int) -> int:
+        with step_aside():
+            return _call(_ENTER, self._ring, submit, wait_for, _GET_EVENTS, 0, 0)
 
 
 def _call(*arguments: int) -> int:
-    with step_aside():
-        return int(_LIBC.syscall(*map(ctypes.c_long, arguments)))
+    return int(_LIBC.syscall(*map(ctypes.c_long, arguments)))
 
 
 if _SUPPORTED:

@@ -26,7 +26,7 @@ def test_files_come_whole_and_in_order(tmp_path, monkeypatch, batched, limit):
     assert all(not (part.offsets % ALIGNMENT).any() for part in parts)
 
 
-@pytest.mark.parametrize("count", [2, 43, 128, 700])
+@pytest.mark.parametrize("count", [4, 43, 128, 700, 2000])
 def test_any_number_of_files_go_through_the_ring(tmp_path, count):
     (path := tmp_path / "file").write_bytes(b"12345")
     if (uring.sizes([str(path)] * 8) < 0).all():

@@ -13,7 +13,7 @@ from framepipe.catalog.source import Media
 from framepipe.decode.block import Block, Frame, frames_of
 from framepipe.decode.cuda_png.header import Header, read_headers
 from framepipe.decode.cuda_png.launch import FAULTS, decode_group, scratch_bytes
-from framepipe.decode.files import Files, parts_within, read_files, unreadable
+from framepipe.decode.files import STAGING_BYTES, Files, parts_within, read_files, unreadable
 from framepipe.decode.protocol import Appetite, Declined, Decoder, Outcome, Request
 from framepipe.decode.stills import png_file
 from framepipe.decode.stills.picture import undecodable
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from framepipe.catalog.video.index import VideoIndex
 
 SOURCE = Path(__file__).with_name("kernels.cu")
-_STAGING_BYTES = 32 << 20  # pinning memory is slow, and one piece is copied while the next is read
 
 
 class CudaPng(Decoder):
@@ -46,7 +45,7 @@ class CudaPng(Decoder):
 
     def decode(self, request: Request) -> list[Outcome]:
         group = _Group(self._kernels, self._device, request.paths)
-        for files in read_files(request.paths, self._device, min(request.scratch_limit // 4, _STAGING_BYTES)):
+        for files in read_files(request.paths, self._device, min(request.scratch_limit // 4, STAGING_BYTES)):
             group.add(files)
             if group.held >= request.scratch_limit // 2:
                 group.decode(request.scratch_limit)

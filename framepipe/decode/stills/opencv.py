@@ -1,6 +1,5 @@
 """Still images on the host. The file's content decides its format, whatever its name."""
 
-import os
 import re
 from collections.abc import Iterator
 from itertools import groupby
@@ -15,15 +14,17 @@ from numpy.typing import NDArray
 from framepipe.catalog.source import Media
 from framepipe.config.stream import Stream
 from framepipe.decode.block import MAX_FRAME_BYTES, Block, Frame
-from framepipe.decode.files import unreadable
+from framepipe.decode.files import read_files
 from framepipe.decode.protocol import Appetite, Decoder, Outcome, Request
 from framepipe.decode.stills import jpeg_file, png_file, pnm_file, tiff_file
 from framepipe.decode.stills.bitmap_file import check_bmp, check_webp
 from framepipe.decode.stills.picture import Picture, undecodable
-from framepipe.decode.stills.png_pixels import read_png
+from framepipe.decode.stills.png_pixels import Filtered, begin_png, finish_pngs
 from framepipe.device.transfer import host_empty
 from framepipe.errors import DecodeError
 
+_HOST = torch.device("cpu")
+_LARGEST_FILE = 2 * MAX_FRAME_BYTES - 1  # a TIFF may hold more than its one frame
 _TENSOR_TYPES = {
     "u1": torch.uint8,
     "u2": torch.int16,
@@ -51,7 +52,8 @@ class OpenCv(Decoder):
         bytes(31 << 20)
 
     def appetite(self, video: object) -> Appetite:
-        return Appetite(group=2, lanes=self._threads)
+        # A group shares its calls that give up the GIL, which is worth little once frames are large.
+        return Appetite(group=8, lanes=self._threads, group_bytes=8 << 20)
 
     def decode(self, request: Request) -> list[Outcome]:
         outcomes: list[Outcome] = []
@@ -84,16 +86,24 @@ class OpenCv(Decoder):
 
 
 def _read_in_parts(request: Request) -> Iterator[list[Picture | DecodeError]]:
-    part: list[Picture | DecodeError] = []
+    part: list[Picture | DecodeError | Filtered] = []
     held = 0
-    for path in request.paths:
-        part.append(picture := _read(path, request.stream))
-        held += picture.samples.nbytes if isinstance(picture, Picture) else 0
-        if 2 * held >= request.scratch_limit:
-            yield part
-            part.clear()
-            held = 0
-    yield part
+    for files in read_files(request.paths, _HOST, request.scratch_limit // 4, largest=_LARGEST_FILE):
+        for row, (path, data) in enumerate(zip(files.paths, files.contents(), strict=True)):
+            part.append(picture := files.errors.get(row) or _begin(path, data.data, request.stream))
+            if not isinstance(picture, DecodeError):
+                held += (picture.samples if isinstance(picture, Picture) else picture.rows).nbytes
+            if 2 * held >= request.scratch_limit:
+                yield finish_pngs(part)
+                part, held = [], 0
+    yield finish_pngs(part)
+
+
+def _begin(path: str, data: memoryview, stream: Stream) -> Picture | DecodeError | Filtered:
+    try:
+        return _decode(data, stream)
+    except ValueError as error:
+        return undecodable(path, str(error))
 
 
 def _format(picture: Picture | DecodeError) -> object:
@@ -113,34 +123,11 @@ def _write_planes(picture: Picture, frame: NDArray[Any]) -> None:
             plane[...] = picture.samples[..., channel]
 
 
-def _read(path: str, stream: Stream) -> Picture | DecodeError:
-    try:
-        return _decode(_contents(path), stream)
-    except OSError as error:
-        return unreadable(path, error)
-    except ValueError as error:
-        return undecodable(path, str(error))
-
-
-def _contents(path: str) -> bytes:
-    # cv2.imread fails on non-ASCII paths on Windows, and open() gives up the GIL twice as often as this.
-    file = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
-    try:
-        size = os.fstat(file).st_size
-        if size >= 2 * MAX_FRAME_BYTES:
-            raise ValueError(f"it holds {size:,} bytes, which is too many for one frame")
-        data = os.read(file, size)
-        while len(data) < size and (more := os.read(file, size - len(data))):
-            data += more
-        return data
-    finally:
-        os.close(file)
-
-
-def _decode(data: bytes, stream: Stream) -> Picture:
-    if data.startswith(png_file.SIGNATURE[:4]):
+def _decode(view: memoryview, stream: Stream) -> Picture | Filtered:
+    if view[:4] == png_file.SIGNATURE[:4]:
         # A label map's palette is only there for viewing it.
-        return read_png(data, indices=stream.kind == "mask" and stream.channel is None)
+        return begin_png(view, indices=stream.kind == "mask" and stream.channel is None)
+    data = bytes(view)
     if data.startswith(jpeg_file.SIGNATURE):
         return read_jpeg(data)
     if data.startswith(tiff_file.SIGNATURES):

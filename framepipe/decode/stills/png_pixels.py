@@ -1,6 +1,9 @@
 """PNG on the host. libdeflate inflates and FFmpeg unfilters: each is about twice as fast as libpng there."""
 
-from typing import Any
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import deflate
 import numpy as np
@@ -8,25 +11,63 @@ from numpy.typing import NDArray
 
 from framepipe.decode.stills.picture import Picture
 from framepipe.decode.stills.png_file import PALETTE, PngInfo, describe
-from framepipe.decode.stills.png_unfilter import unfilter
+from framepipe.decode.stills.png_unfilter import check_filters, most_together, unfilter
 
 # Each pass's first column and row, and its steps across and down.
 _ADAM7 = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2))
+_Other = TypeVar("_Other")
+
+
+@dataclass(eq=False)
+class Filtered:
+    """A sound file's rows, which wait to be unfiltered together with others."""
+
+    info: PngInfo
+    rows: memoryview
 
 
 def read_png(data: bytes, *, indices: bool = False) -> Picture:
     """The file's own channels. A palette gives RGB, or RGBA if it is transparent, unless `indices`."""
+    return finish_pngs([begin_png(data, indices=indices)])[0]
+
+
+def begin_png(data: bytes | memoryview, *, indices: bool = False) -> Picture | Filtered:
+    """As `read_png`, and with the same errors, but small files of the usual kinds are left unfinished."""
     info = describe(data)
-    samples, bits = _samples(info), info.bits
+    if info.interlaced:
+        samples = _interlaced(info)
+    else:
+        stride = _stride(info, info.width)
+        rows = _inflate(info, info.height * stride)
+        if info.colour_type != PALETTE and most_together(info.height, stride) > 1:
+            check_filters(rows, stride)
+            info.compressed.clear()  # views of the whole file
+            return Filtered(info, rows)
+        samples = _pass(rows, info, info.width)
+    bits = info.bits
     if info.colour_type == PALETTE:
         samples, bits = samples if indices else _look_up(samples, info), 8
     return Picture(samples, bits, info.orientation, info.value_range)
 
 
-def _samples(info: PngInfo) -> NDArray[Any]:
-    if not info.interlaced:
-        rows = _inflate(info, info.height * _stride(info, info.width))
-        return _pass(rows, info, info.width)
+def finish_pngs(begun: Sequence[_Other | Filtered]) -> list[_Other | Picture]:
+    """The same items, with each `Filtered` replaced by its picture."""
+    waiting: defaultdict[object, list[Filtered]] = defaultdict(list)
+    for each in begun:
+        if isinstance(each, Filtered):
+            waiting[each.info.height, each.info.width, each.info.channels, each.info.bits].append(each)
+    pictures: dict[Filtered, Picture] = {}
+    for alike in waiting.values():
+        info = alike[0].info
+        step = most_together(info.height, _stride(info, info.width))
+        for group in (alike[at : at + step] for at in range(0, len(alike), step)):
+            frames = _samples([each.rows for each in group], info, info.width)
+            for each, samples in zip(group, frames, strict=True):
+                pictures[each] = Picture(samples, info.bits, each.info.orientation, each.info.value_range)
+    return [pictures[each] if isinstance(each, Filtered) else each for each in begun]
+
+
+def _interlaced(info: PngInfo) -> NDArray[Any]:
     samples = np.empty((info.height, info.width, info.channels), np.uint16 if info.bits == 16 else np.uint8)
     passes = [part for x, y, across, down in _ADAM7 if (part := samples[y::down, x::across]).size]
     sizes = [len(part) * _stride(info, part.shape[1]) for part in passes]
@@ -56,12 +97,18 @@ def _inflate(info: PngInfo, size: int) -> memoryview:
 
 
 def _pass(rows: memoryview, info: PngInfo, width: int) -> NDArray[Any]:
-    packed = unfilter(rows, _stride(info, width), max(1, info.channels * info.bits // 8))
+    check_filters(rows, _stride(info, width))
+    return _samples([rows], info, width)[0, ...]
+
+
+def _samples(pictures: list[memoryview], info: PngInfo, width: int) -> NDArray[Any]:
+    """`[N,H,W,C]`."""
+    packed = unfilter(pictures, _stride(info, width), max(1, info.channels * info.bits // 8))
     if info.bits < 8:
         shifts = np.arange(8 - info.bits, -1, -info.bits, dtype=np.uint8)
         codes = (packed[..., None] >> shifts) & np.uint8((1 << info.bits) - 1)
-        return codes.reshape(len(packed), -1, 1)[:, :width]
-    return (packed.view(">u2") if info.bits == 16 else packed).reshape(-1, width, info.channels)
+        return codes.reshape(*packed.shape[:2], -1, 1)[:, :, :width]
+    return (packed.view(">u2") if info.bits == 16 else packed).reshape(*packed.shape[:2], width, -1)
 
 
 def _look_up(indices: NDArray[np.uint8], info: PngInfo) -> NDArray[np.uint8]:

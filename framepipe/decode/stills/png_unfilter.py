@@ -1,80 +1,84 @@
 """Undoing PNG's row filters with FFmpeg, which is given the rows as an uncompressed PNG file.
 
-Nothing here touches a whole frame while it holds the GIL: on many cores, that would be the limit.
+Several pictures go in one file, one above the other, since each call into PyAV gives up the GIL many
+times. Nothing here touches a whole frame while it holds the GIL: on many cores, that would be the limit.
 """
 
 import struct
-import threading
 import zlib
+from collections.abc import Sequence
 
 import av
 import numpy as np
 from numpy.typing import NDArray
 
+from framepipe.catalog.video.file import Packet
 from framepipe.decode.stills.png_file import SIGNATURE
 
 # By bytes a pixel, a bit depth and colour type that FFmpeg hands back byte for byte.
 _VERBATIM = {1: (8, 0), 2: (8, 4), 3: (8, 2), 4: (8, 6), 6: (16, 2), 8: (16, 6)}
 _BLOCK = 0xFFFF
-_BLOCK_START = struct.pack("<BHH", 0, _BLOCK, 0)  # stored and not the last, its length, that inverted
+_BLOCK_START = struct.Struct("<BHH")  # stored and not the last; its length; that inverted
 _FILTERS = bytes(range(5))
-_MOST_KEPT = 1 << 23  # beside a larger frame, making its wrapper costs next to nothing
-_this_thread = threading.local()
+_MOST_TOGETHER = 1 << 24  # bytes
+_MORE_ROWS, _MORE_BYTES = 129, 1024  # FFmpeg limits a picture's size as if it were this much larger
 
 
-def unfilter(rows: memoryview, stride: int, pixel_bytes: int) -> NDArray[np.uint8]:
-    """The bytes of rows that each start with their filter's number."""
+def check_filters(rows: memoryview, stride: int) -> None:
     if unknown := bytes(rows[::stride]).translate(None, _FILTERS):
         raise ValueError(f"one of its rows names filter {unknown[0]}, which PNG does not have")
-    shape = (len(rows) // stride, stride, pixel_bytes)
-    # The two streams of a pair take turns on a thread, so it keeps two.
-    kept: dict[tuple[int, int, int], _Wrapper] = vars(_this_thread).setdefault("wrappers", {})
-    wrapper = kept.pop(shape, None) or _Wrapper(*shape)
-    packed = wrapper.unfilter(np.frombuffer(rows, np.uint8))
-    if len(rows) <= _MOST_KEPT:
-        kept[shape] = wrapper
-    if len(kept) > 2:
-        del kept[next(iter(kept))]
-    return packed
 
 
-class _Wrapper:
-    """A file with room for rows of one shape, and a decoder for it.
+def most_together(height: int, stride: int) -> int:
+    """How many such pictures `unfilter` should be given at once. Only a lone one can be too large."""
+    return max(_MOST_TOGETHER // ((height + _MORE_ROWS) * (stride + _MORE_BYTES)), 1)
 
-    The rows are verified already, so it has no checksums: FFmpeg checks no CRC unless asked, and the
+
+def unfilter(pictures: Sequence[memoryview], stride: int, pixel_bytes: int) -> NDArray[np.uint8]:
+    """`[N,H,stride-1]`: the bytes of pictures of one size, whose rows each start with a checked filter."""
+    height = len(pictures[0]) // stride
+    # A picture's first row refers to a row of zeros above it.
+    parts = [part for rows in pictures for part in (memoryview(bytes(stride)), rows)][1:]
+    packet = _wrap(parts, (stride - 1) // pixel_bytes, len(pictures) * (height + 1) - 1, pixel_bytes)
+    codec = av.CodecContext.create("png", "r")
+    codec.thread_count = 1
+    try:
+        plane = codec.decode(packet)[0].planes[0]
+    except av.FFmpegError as error:
+        raise ValueError(f"FFmpeg cannot unfilter a picture this large ({error.strerror})") from None
+    strides = ((height + 1) * plane.line_size, plane.line_size, 1)
+    return np.ndarray((len(pictures), height, stride - 1), np.uint8, memoryview(plane), strides=strides)
+
+
+def _wrap(parts: list[memoryview], width: int, height: int, pixel_bytes: int) -> Packet:
+    """A file of these rows.
+
+    They are verified already, so it has no checksums: FFmpeg checks no CRC unless asked, and the
     zlib stream stops after an empty block, short of its Adler sum.
     """
+    parts = [*parts, memoryview(b"")]
+    sizes = [len(part) + (len(part) // _BLOCK + 1) * _BLOCK_START.size for part in parts]
+    header = b"IHDR" + struct.pack(">II5B", width, height, *_VERBATIM[pixel_bytes], 0, 0, 0)
+    start = SIGNATURE + struct.pack(
+        ">I17sII4s2s", 13, header, zlib.crc32(header), 2 + sum(sizes), b"IDAT", b"\x78\1"
+    )
+    end = struct.pack(">4xI4sI", 0, b"IEND", zlib.crc32(b"IEND"))
+    packet: Packet = av.Packet(len(start) + sum(sizes) + len(end))
+    packet.is_keyframe = True
+    file, at = memoryview(packet), len(start)
+    file[:at], file[-len(end) :] = start, end
+    for part, size in zip(parts, sizes, strict=True):
+        _store(part, file[at : at + size])
+        at += size
+    return packet
 
-    def __init__(self, height: int, stride: int, pixel_bytes: int) -> None:
-        self._shape = (height, stride - 1)
-        header = b"IHDR" + struct.pack(
-            ">II5B", (stride - 1) // pixel_bytes, height, *_VERBATIM[pixel_bytes], 0, 0, 0
-        )
-        whole, rest = divmod(height * stride, _BLOCK)
-        step = len(_BLOCK_START) + _BLOCK
-        size = whole * step + len(_BLOCK_START) + rest
-        start = (
-            SIGNATURE
-            + struct.pack(">I17sII4s", 13, header, zlib.crc32(header), 2 + size + 5, b"IDAT")
-            + b"\x78\1"
-        )
-        end = struct.pack("<BHH4x", 0, 0, 0xFFFF) + struct.pack(">I4sI", 0, b"IEND", zlib.crc32(b"IEND"))
-        self._packet = av.Packet(len(start) + size + len(end))
-        self._packet.is_keyframe = True  # or FFmpeg adds each picture to the one before
-        file = np.frombuffer(memoryview(self._packet), np.uint8)
-        blocks, last = np.split(file[len(start) : -len(end)], [whole * step])
-        blocks = blocks.reshape(-1, step)
-        file[: len(start)], file[-len(end) :] = list(start), list(end)
-        blocks[:, :5], last[:5] = list(_BLOCK_START), list(struct.pack("<BHH", 0, rest, rest ^ 0xFFFF))
-        self._blocks, self._last = blocks[:, 5:], last[5:].data
-        self._codec = av.CodecContext.create("png", "r")
-        self._codec.thread_count = 1
 
-    def unfilter(self, rows: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        self._blocks[...] = rows[: self._blocks.size].reshape(self._blocks.shape)
-        self._last[:] = rows.data[self._blocks.size :]  # too short to be worth giving up the GIL
-        try:
-            plane = self._codec.decode(self._packet)[0].planes[0]
-        except av.FFmpegError as error:
-            raise ValueError(f"FFmpeg cannot unfilter a picture this large ({error.strerror})") from None
-        return np.ndarray(self._shape, np.uint8, memoryview(plane), strides=(plane.line_size, 1))
+def _store(data: memoryview, target: memoryview) -> None:
+    """As stored deflate blocks."""
+    whole, rest = divmod(len(data), _BLOCK)
+    step = _BLOCK_START.size + _BLOCK
+    if whole:
+        blocks = np.frombuffer(target, np.uint8, whole * step).reshape(whole, step)
+        blocks[:, :-_BLOCK] = tuple(_BLOCK_START.pack(0, _BLOCK, 0))
+        blocks[:, -_BLOCK:] = np.frombuffer(data, np.uint8, whole * _BLOCK).reshape(whole, _BLOCK)
+    target[whole * step :] = _BLOCK_START.pack(0, rest, rest ^ 0xFFFF) + data[whole * _BLOCK :]

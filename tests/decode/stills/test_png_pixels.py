@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from framepipe.decode.stills.png_file import describe
-from framepipe.decode.stills.png_pixels import read_png
+from framepipe.decode.stills.png_pixels import begin_png, finish_pngs, read_png
 from framepipe.errors import DecodeError
 from tests.decode.still_files import ADAM7, chunk, exif, filtered_rows, noise, on_host, png, samples
 
@@ -127,7 +127,28 @@ def test_range_and_orientation_are_read(name, rest):
 @pytest.mark.parametrize(("width", "height"), [(254, 257), (254, 514), (300, 500), (70000, 2)])
 def test_pictures_of_one_size_do_not_affect_each_other(width, height):
     values = [noise((height, width, 1), seed=seed) for seed in range(3)]
-    pictures = [
-        read_png(png(width, height, zlib.compress(filtered_rows(each, 8, [2, 4]), 1))) for each in values
-    ]
+    files = [png(width, height, zlib.compress(filtered_rows(each, 8, [2, 4]), 1)) for each in values]
+    pictures = finish_pngs([begin_png(file) for file in files])
     np.testing.assert_array_equal([picture.samples for picture in pictures], values)
+
+
+@given(
+    st.lists(st.sampled_from(KINDS), min_size=1, max_size=2),
+    st.lists(st.tuples(st.integers(0, 1), st.sampled_from([1, 7]), st.integers(0, 5)), max_size=12),
+)
+def test_files_decoded_together_are_as_each_alone_and_a_bad_one_spoils_no_other(
+    tmp_path_factory, kinds, files
+):
+    folder, paths, expected = tmp_path_factory.mktemp("together"), [], []
+    for number, (kind, height, first_filter) in enumerate(files):
+        colour_type, channels, bits = kinds[kind % len(kinds)]
+        values = noise((height, 9, channels), "u2", seed=number) >> (16 - bits)
+        rows = bytes([first_filter]) + filtered_rows(values, bits, [first_filter % 5, 4])[1:]
+        paths.append(folder / f"{number}.png")
+        paths[-1].write_bytes(png(9, height, zlib.compress(rows), bits, colour_type))
+        expected.append(values if first_filter < 5 else None)
+    for path, frame, values in zip(paths, on_host(paths), expected, strict=True):
+        if values is None:
+            assert isinstance(frame, DecodeError) and str(path) in str(frame) and "filter 5" in str(frame)
+        else:
+            np.testing.assert_array_equal(samples(frame), values)
