@@ -47,7 +47,7 @@ class Feed:
         self._job_of: dict[int, Job] = {}
         self._latest: dict[_Strand, Job] = {}
         self._next_release = 0
-        self._on_host = False
+        self._on_host = self._urgent = False
 
     def held_bytes(self, more: int = 0) -> int:
         """The most that the planned jobs hold at once, if `more` frames are planned too."""
@@ -61,16 +61,19 @@ class Feed:
     def frame_cost(self) -> int:
         return max(self.supply.frame_bytes, _SMALLEST_COST)
 
-    def prepare(self, next_frame: int, frames_needed: int) -> None:
-        """Choose the route of the stretch that starts with this frame, and set `portion` and `depth`."""
+    def prepare(self, next_frame: int, frames_needed: int, urgent: bool) -> None:
+        """Choose the route of the stretch that starts with this frame, and set `portion` and `depth`.
+
+        It is `urgent` if the consumer is waiting for it.
+        """
         source = self.supply.source
         file, number = (int(each[0]) for each in source.locate(np.array([next_frame])))
         video = source.videos.get(file)
         self.to_keyframe = bisect_right(video.keyframe_of, video.keyframe_of[number]) - number if video else 0
         if video and self.supply.frame_bytes:  # a later clip may be much larger
             self.supply.frame_bytes = max(self.supply.frame_bytes, video.width * video.height)
-        self._on_host = self._router.hosts_turn(frames_needed)
-        appetite = self._router.steps(Media(source.media[file]), video, self._on_host)[0].appetite
+        self._on_host, self._urgent = self._router.hosts_turn(frames_needed, urgent), urgent
+        appetite = self._router.steps(Media(source.media[file]), video, self._on_host, urgent)[0].appetite
         self.portion = appetite.group * (appetite.lanes if self._on_host else 1)
         # A video's lanes work on different keyframes, so they lie that far apart.
         self.depth = max(self.depth, 2 * appetite.lanes * max(appetite.group, _keyframe_interval(video)))
@@ -90,10 +93,15 @@ class Feed:
         self._router.took(len(fresh), self._on_host)
         for strand, members in _strands(self.supply.source, fresh).items():
             media, file, _ = strand
-            steps = self._router.steps(media, self.supply.source.videos.get(file), self._on_host)
+            steps = self._router.steps(
+                media, self.supply.source.videos.get(file), self._on_host, self._urgent
+            )
             if self._lone and len(steps) > 1 and not steps[0].decoder.pays(self._request(strand, members)):
                 steps = steps[1:]
-            for part in _portions(members, steps[0].appetite.group):
+            group = steps[0].appetite.group
+            if self._urgent and media < Media.STACK and not steps[0].decoder.on_gpu:  # every core takes some
+                group = min(group, -(-len(members) // steps[0].appetite.lanes))
+            for part in _portions(members, group):
                 job = self._add(part, start, stop)
                 job.frames_per_sample = frames_per_sample
                 job.decode(self._request(strand, part), steps, after=self._latest.get(strand))
@@ -109,7 +117,7 @@ class Feed:
             if job.failure:
                 raise job.failure
             faulty |= job.faulty
-        results = [job.results.get(frame, ()) for job, frame in zip(jobs, frames, strict=True)]
+        results = [job.result(frame) for job, frame in zip(jobs, frames, strict=True)]
         self._workers.check()  # another thread may just have discarded them
         return results, faulty
 

@@ -15,7 +15,7 @@ import torch
 from framepipe.catalog.source import Media
 from framepipe.config.schema import Config
 from framepipe.convert.unpack import unpack
-from framepipe.decode.block import Block, Frame, frames_of
+from framepipe.decode.block import Block, Frame
 from framepipe.decode.protocol import Appetite, Declined, Decoder, Request
 from framepipe.device.transfer import adopt, side_stream, upload_shared
 from framepipe.errors import DecodeError, DeviceError
@@ -36,7 +36,7 @@ class Step:
 
 
 class Job:
-    """Frames of one supply. Workers fill `results`; once `done` is set, they are complete on the device."""
+    """Frames of one supply. Once `done` is set, each has its `result`, complete on the device."""
 
     def __init__(
         self, engine: "Engine", workers: "Workers", supply: Supply, frames: list[int], start: int
@@ -47,7 +47,11 @@ class Job:
         """The position of the first sample that needs this job."""
         self.until = start
         """The position after the last one."""
-        self.results: dict[int, Views | DecodeError] = {}
+        self._results: dict[int, Views | DecodeError] = {}
+        # Decoded frames are kept apart, without an object for each: thousands of those would set off
+        # full garbage collections, which stop every thread for a tenth of a second.
+        self._blocks: dict[int, list[Block]] = {}
+        self._rows: dict[int, int] = {}
         self.faulty = False
         """Whether any result is an error."""
         self.failure: BaseException | None = None
@@ -71,12 +75,18 @@ class Job:
                 "cache", self._engine.threads, self.start, partial(self._guard, self._upload)
             )
         else:
-            self.results = {frame: self._supply.cached[frame] for frame in self.frames}
+            self._results = {frame: self._supply.cached[frame] for frame in self.frames}
             self.done.set()
 
     def discard(self) -> None:
         """Let go of the frames now. An error's traceback may hold the job for long."""
-        self.results, self.failure, self._follower = {}, None, None
+        self._results, self._blocks, self.failure, self._follower = {}, {}, None, None
+
+    def result(self, frame: int) -> Views | DecodeError:
+        """Empty once the job is discarded."""
+        if (blocks := self._blocks.get(frame)) is None:
+            return self._results.get(frame, ())
+        return [Frame(block, self._rows[frame]) for block in blocks]
 
     def _precede(self, follower: partial[None]) -> bool:
         with self._lock:
@@ -112,7 +122,7 @@ class Job:
             moved = [
                 [Frame(block, row) for block in each for row in range(len(block.pixels))] for each in blocks
             ]
-        self.results.update(zip(self.frames, zip(*moved, strict=True), strict=True))
+        self._results.update(zip(self.frames, zip(*moved, strict=True), strict=True))
         self._engine.stats.spend("cache", time.perf_counter() - started)
         return True
 
@@ -159,7 +169,8 @@ class Job:
         engine.stats.count(self._supply.streams, decoder.name, sum(map(len, blocks.values())), left.values())
         if not decoder.on_gpu and request.media != Media.VIDEO:
             samples = len(frames) / self.frames_per_sample
-            engine.pace.host_took(self._supply, seconds / samples, (time.thread_time() - busy) / samples)
+            busy = time.thread_time() - busy
+            engine.pace.host_took(self._supply, seconds / samples, busy / samples, self.frames_per_sample)
         if not last:
             return list(left)
         for row, reason in left.items():
@@ -183,13 +194,13 @@ class Job:
         # A view keeps all of its block alive.
         held = max(block.nbytes, sum(view.nbytes for view in views))
         supply.frame_bytes = max(supply.frame_bytes, held // len(block.pixels))
-        columns = (frames_of(view, rows.values()) for view in views)
-        self.results.update(zip(rows, zip(*columns, strict=True), strict=True))
+        self._rows.update(rows)
+        self._blocks.update(dict.fromkeys(rows, views))
         if engine.cache and rows:
             engine.cache.offer(supply, rows, views)
 
     def _refuse(self, frame: int, error: DecodeError) -> None:
-        self.results[frame], self.faulty = error, True
+        self._results[frame], self.faulty = error, True
 
     def _name(self, frame: int) -> str:
         return self._supply.source.names(np.array([frame]))[0]

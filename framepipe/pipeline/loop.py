@@ -87,6 +87,8 @@ class Loop:
             self._ready = time.perf_counter()
             self.engine.stats.spend("wait", self._ready - asked)
             batch = self._assemble(samples) if samples else None
+        if not self._pace.rate:  # the first batch loads kernels and tables, which is not the consumer's doing
+            self._ready = time.perf_counter()
         self._backlog.add((stop - start) * self._ahead.sample_bytes())
         self._complete = stop == len(self._plan.samples)
         return batch

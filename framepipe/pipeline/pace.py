@@ -9,6 +9,8 @@ _MEMORY_S = 1.0  # how long an observation of the consumer counts
 _LONG_MEMORY_S = 10.0
 _HEADROOM = 0.6  # of the cores: the consumer needs some too, and the estimates wander
 _CROWDED = 0.5
+# Each takes the GIL from the consumer, for up to a millisecond, and a model needs it to launch its kernels.
+_MOST_FRAMES_A_SECOND = 100
 _WORTHWHILE = 0.25  # a smaller share would load every core and barely relieve the GPU
 
 
@@ -18,6 +20,7 @@ class _Cost:
 
     elapsed: float = 0.0
     busy: float = 0.0
+    frames: int = 1
     count: int = 0
     when: float = 0.0
 
@@ -54,23 +57,31 @@ class Pace:
         # A peak far above the present is from another kind of loop, such as an evaluation.
         self.rate = min(max(recent, self.rate * math.exp(-seconds / _LONG_MEMORY_S)), 8 * recent)
 
-    def host_took(self, feed: Hashable, elapsed: float, busy: float) -> None:
-        """One sample's frames of that feed took a host thread this long, of which it ran for `busy`."""
+    def host_took(self, feed: Hashable, elapsed: float, busy: float, frames: int = 1) -> None:
+        """One sample's `frames` of that feed took a host thread this long, of which it ran for `busy`."""
         cost = self._host_cost.setdefault(feed, _Cost())
-        cost.count, cost.when = cost.count + 1, time.monotonic()
+        cost.frames, cost.count, cost.when = frames, cost.count + 1, time.monotonic()
+        if not self.rate:  # the first frames wait for threads and pinned memory, which later ones find ready
+            elapsed = busy
         weight = max(1 / cost.count, 0.05)
         cost.elapsed += weight * (elapsed - cost.elapsed)
         cost.busy += weight * (busy - cost.busy)
 
+    def host_lanes(self) -> int:
+        """The threads that keep the host ahead. More would only queue for the GIL, beside the consumer."""
+        cores_needed = self.rate * sum(cost.busy for cost in list(self._host_cost.values()))
+        return min(math.ceil(cores_needed / _HEADROOM) + 1, self._threads)
+
     def host_share(self) -> float:
-        """The fraction of the frames that the host can decode and still stay ahead."""
+        """The fraction of the frames that the host can decode and still stay ahead, and out of the way."""
         costs = list(self._host_cost.values())
+        if not (costs and self.rate):
+            return float(bool(costs))
         busy, waited = sum(cost.busy for cost in costs), sum(cost.waited() for cost in costs)
         cores_needed = (busy + waited) * self.rate
-        if cores_needed <= 1:
-            return float(bool(costs))
-        # Where our threads queue the consumer's does too, which costs a model far more than the GPU's part.
-        if waited > _CROWDED * busy:
-            return 0.0
-        share = _HEADROOM * self._threads / cores_needed
+        share = _MOST_FRAMES_A_SECOND / (self.rate * sum(cost.frames for cost in costs))
+        if cores_needed > 1:
+            # Where our threads queue the consumer's does too, which costs far more than the GPU's part.
+            crowded = waited > _CROWDED * busy
+            share = 0.0 if crowded else min(share, _HEADROOM * self._threads / cores_needed)
         return min(share, 1.0) if share >= _WORTHWHILE else 0.0

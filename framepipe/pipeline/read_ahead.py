@@ -65,7 +65,7 @@ class ReadAhead:
         return self._fresh * sum(feed.frame_cost() for feed in self.feeds)
 
     def _plan_needed(self, feed: Feed, needed: int) -> None:
-        self._prepare(feed, needed - feed.planned)
+        self._prepare(feed, needed - feed.planned, urgent=True)
         pool_end = self._pool_end(needed)
         fits = pool_end > needed and feed.supply.frame_bytes and self._fits(feed, pool_end - feed.planned)
         self._extend(feed, pool_end if fits else needed)
@@ -80,7 +80,7 @@ class ReadAhead:
         self._rest_until = total
         while feeds:
             feed = min(feeds, key=lambda feed: feed.planned)
-            self._prepare(feed, least)
+            self._prepare(feed, least, urgent=False)
             samples, lead = self._portion_and_lead(feed, position, batch, least)
             stop, reach = min(self._pool_end(feed.planned + samples), total), position + lead
             if feed.planned >= reach:
@@ -123,8 +123,8 @@ class ReadAhead:
             return stop
         return min(int(pools[np.searchsorted(pools, stop)]), stop + self.budget // 2 // self.sample_bytes())
 
-    def _prepare(self, feed: Feed, samples: int) -> None:
-        feed.prepare(int(self._frames(feed, feed.planned + 1)[-1]), samples * self._fresh)
+    def _prepare(self, feed: Feed, samples: int, urgent: bool) -> None:
+        feed.prepare(int(self._frames(feed, feed.planned + 1)[-1]), samples * self._fresh, urgent)
 
     def _extend(self, feed: Feed, stop: int) -> None:
         feed.plan(self._frames(feed, stop), stop, self._fresh)

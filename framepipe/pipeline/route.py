@@ -33,12 +33,14 @@ class Router:
         self.shares = supply.decoder == "auto" and engine.device.type == "cuda" and Media.PNG in supply.media
         """Whether the host and the GPU take turns. Only for PNG, where their results are identical."""
 
-    def hosts_turn(self, frames_needed: int) -> bool:
+    def hosts_turn(self, frames_needed: int, urgent: bool) -> bool:
         """Spend the GPU only where it pays: on what the host could not decode in time."""
         if not self.shares:
             return False
         if not self._pace.rate:  # a few frames come sooner from the host than kernels load
             return frames_needed <= _FEW_PER_THREAD * self._engine.threads
+        if urgent and frames_needed > self._engine.threads:
+            return False
         share = self._pace.host_share()
         return share == 1 or (share > 0 and self._host_credit > 0)
 
@@ -47,11 +49,14 @@ class Router:
             share = self._pace.host_share()
             self._host_credit = self._host_credit + frames * (share - on_host) if 0 < share < 1 else 0.0
 
-    def steps(self, media: Media, video: "VideoIndex | None", on_host: bool) -> list[Step]:
+    def steps(self, media: Media, video: "VideoIndex | None", on_host: bool, urgent: bool) -> list[Step]:
         key = ("cpu" if on_host and media == Media.PNG else self._supply.decoder, media)
         if key not in self._chains:
             self._chains[key] = self._engine.decoders.chain(*key)
         steps = [Step(decoder, self._afford(decoder.appetite(video))) for decoder in self._chains[key]]
+        if on_host and media == Media.PNG and self._pace.rate and not urgent:
+            lanes = min(steps[0].appetite.lanes, self._pace.host_lanes())
+            steps[0] = replace(steps[0], appetite=replace(steps[0].appetite, lanes=lanes))
         usual = steps[0].appetite  # later steps only get what this one declines, which frees its memory
         self.scratch = max(self.scratch, usual.scratch)
         self.lanes = max(self.lanes, usual.lanes)
@@ -65,5 +70,5 @@ class Router:
         if self._supply.frame_bytes:
             at_once = lanes if appetite.lane_bytes else _LEAST_GROUPS
             fits = int(self.budget / (at_once * (1 + appetite.scratch) * self._supply.frame_bytes))
-            group = max(min(group, fits), 1)
+            group = max(min(group, fits, appetite.group_bytes // self._supply.frame_bytes), 1)
         return replace(appetite, lanes=lanes, group=group)

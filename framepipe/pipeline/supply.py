@@ -1,5 +1,6 @@
 """Each source of a pipeline, with the streams that it serves and what has been learnt about it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,7 +13,7 @@ from framepipe.config.stream import Stream
 from framepipe.decode.block import Frame
 from framepipe.decode.choose import check_choice
 
-Views = tuple[Frame, ...]
+Views = Sequence[Frame]
 """One decoded frame, as each of a supply's streams sees it."""
 
 

@@ -17,9 +17,13 @@ _POLL_S = 0.1  # Windows cannot interrupt an endless wait with Ctrl-C
 @dataclass
 class _Crew:
     wake: threading.Condition
-    tasks: list[tuple[int, int, Callable[[], None]]] = field(default_factory=list)
+    tasks: list[tuple[int, int, int, Callable[[], None]]] = field(default_factory=list)
+    """Position, arrival, lanes and work."""
     threads: list[threading.Thread] = field(default_factory=list)
-    idle: int = 0
+    running: int = 0
+
+    def can_start(self) -> bool:
+        return bool(self.tasks) and self.running < self.tasks[0][2]
 
 
 class Workers:
@@ -35,19 +39,20 @@ class Workers:
         self._arrival = itertools.count()
         self.stopping = False
 
-    def submit(self, crew_name: str, size: int, position: int, task: Callable[[], None]) -> None:
-        """Queue a task, which must not raise, for a crew of up to `size` threads. Low positions run first."""
+    def submit(self, crew_name: str, lanes: int, position: int, task: Callable[[], None]) -> None:
+        """Queue a task, which must not raise, to run as one of at most `lanes`. Low positions run first."""
         with self._lock:
             if self.stopping:
                 return
             crew = self._crews[crew_name]
-            heapq.heappush(crew.tasks, (position, next(self._arrival), task))
-            if len(crew.tasks) > crew.idle and len(crew.threads) < size:
+            heapq.heappush(crew.tasks, (position, next(self._arrival), lanes, task))
+            if len(crew.threads) < min(crew.running + len(crew.tasks), lanes):
                 thread = threading.Thread(target=self._work, args=(crew,), name=f"framepipe-{crew_name}")
                 thread.daemon = True
                 thread.start()
                 crew.threads.append(thread)
-            crew.wake.notify()
+            if crew.can_start():
+                crew.wake.notify()
 
     def share(self, tasks: Sequence[Callable[[], None]]) -> None:
         """Run the tasks at once, one of them on this thread, and raise what any of them raises."""
@@ -92,14 +97,20 @@ class Workers:
                 thread.join()
 
     def _work(self, crew: _Crew) -> None:
-        while task := self._next_task(crew):
+        ended = 0
+        while task := self._next_task(crew, ended):
             task()
+            ended = 1
             del task  # or an idle thread would keep its last job's frames alive
 
-    def _next_task(self, crew: _Crew) -> Callable[[], None] | None:
+    def _next_task(self, crew: _Crew, ended: int) -> Callable[[], None] | None:
         with self._lock:
-            crew.idle += 1
-            while not crew.tasks and not self.stopping:
-                crew.wake.wait()
-            crew.idle -= 1
-            return None if self.stopping else heapq.heappop(crew.tasks)[2]
+            crew.running -= ended
+            crew.wake.wait_for(lambda: self.stopping or crew.can_start())
+            if self.stopping:
+                return None
+            crew.running += 1
+            task = heapq.heappop(crew.tasks)[3]
+            if crew.can_start():  # it may have stood behind a task with fewer lanes
+                crew.wake.notify()
+            return task

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from framepipe import DecodeError, Error, Pipeline
-from framepipe.decode.block import Block
+from framepipe.decode.block import Block, Frame
 from tests.pipeline import numbered
 from tests.pipeline.numbered import assert_right, delivered
 
@@ -181,3 +181,18 @@ def test_skip_keeps_ranks_in_step(tmp_path, route):
     assert [batch.repeated.tolist() for batch in batches] == [[False, True], [True, True], [False, False]]
     for batch in batches:
         assert_right(batch)
+
+
+def test_frames_read_ahead_give_the_garbage_collector_no_object_each(tmp_path):
+    def frames():
+        return sum(type(each) is Frame for each in gc.get_objects())
+
+    pipe = Pipeline(**numbered.write(tmp_path, 80), device="cpu", threads=16, batch_size=16)
+    gc.collect()
+    before, batches = frames(), iter(pipe)
+    for _ in range(3):  # it is then always two batches ahead
+        next(batches)
+    while any(sum(counts.values()) < 80 for counts in pipe.stats()["frames"].values()):
+        time.sleep(0.01)
+    time.sleep(0.1)
+    assert frames() - before < 32
