@@ -104,7 +104,7 @@ CASES = {
         "training ResNet-152",
         "png",
         32,
-        {"framepipe": _on_gpu("training:train", model="resnet152", stop=640)},
+        {"framepipe": _on_gpu("training:train", model="resnet152", stop=2048)},
     ),
     "cpu_png": Case("640x480 PNG, device: cpu", "png", 32, _ON_HOST, on_cpu=True),
     "cpu_jpeg": Case("640x480 JPEG, device: cpu", "jpeg", 32, _ON_HOST, on_cpu=True),

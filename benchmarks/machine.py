@@ -51,8 +51,10 @@ def _versions() -> dict[str, str]:
 def _processor() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.processor())
+    facts = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    name = facts.get("model name", platform.processor())
+    # Virtual machines give processors of several generations one name.
+    return f"{name} (model {facts['model']})" if "model" in facts else name
 
 
 def _output(*command: str) -> str | None:

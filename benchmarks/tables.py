@@ -71,7 +71,7 @@ def _shares(counts: dict[str, int]) -> str:
         return next(iter(counts))
     total = sum(counts.values())
     return ", ".join(
-        f"{name} {counts[name] / total:.0%}" for name in sorted(counts, key=lambda name: -counts[name])
+        f"{name} {counts[name] / total:.1%}" for name in sorted(counts, key=lambda name: -counts[name])
     )
 
 
