@@ -33,6 +33,7 @@ from framepipe.write.packing import (
 from framepipe.write.timeline import Timeline
 
 CRF, PRESET = 18, "veryfast"
+_LEAST_HEVC = 16
 _BT709 = {
     "colorspace": "bt709",
     "color_primaries": "bt709",
@@ -133,6 +134,11 @@ class Video(Joinable):
             if self.field in _IN_SOURCE_COLOURS:
                 options |= _wide_colour_tags(file)
             if encoder == "libx265":
+                if min(picture.width, picture.height) < _LEAST_HEVC:
+                    raise OutputError(
+                        f"{self.field!r} is {picture.width}x{picture.height}, too small for {output.path!r}.",
+                        f"HEVC needs {_LEAST_HEVC} pixels each way. Add a pad transform, or set codec: h264",
+                    )
                 options["x265-params"] = "log-level=error:info=0:open-gop=0"
         if encoder not in av.codecs_available:
             raise OutputError(

@@ -233,3 +233,9 @@ def test_segments_of_different_sizes_are_not_joined(tmp_path, name, keys):
     with pytest.raises(OutputError, match=r"changes from 32x32 (\w+) to 64x64 \1"):
         run(Pipeline(img=tmp_path / "in", device="cpu", output=output))
     assert not (tmp_path / name).exists()
+
+
+def test_a_frame_too_small_for_hevc_says_so(tmp_path):
+    output = {"img": {"path": tmp_path / "out.mp4", "codec": "hevc"}}
+    with pytest.raises(OutputError, match=r"(?s)64x14, too small.*codec: h264"), Writer(output) as writer:
+        writer.write(Batch(torch.zeros(1, 3, 14, 64, dtype=torch.uint8)))
