@@ -127,11 +127,11 @@ def _decode(view: memoryview, stream: Stream) -> Picture | Filtered:
     if view[:4] == png_file.SIGNATURE[:4]:
         # A label map's palette is only there for viewing it.
         return begin_png(view, indices=stream.kind == "mask" and stream.channel is None)
+    if bytes(view[:8]).startswith(tiff_file.SIGNATURES):
+        return _read_tiff(bytearray(view), as_light=stream.kind == "image")
     data = bytes(view)
     if data.startswith(jpeg_file.SIGNATURE):
         return read_jpeg(data)
-    if data.startswith(tiff_file.SIGNATURES):
-        return _read_tiff(bytearray(data), as_light=stream.kind == "image")
     if data.startswith(pnm_file.SIGNATURES):
         return pnm_file.read_pnm(data, as_light=stream.kind == "image")
     if data.startswith(b"RIFF") and data.startswith(b"WEBP", 8):
