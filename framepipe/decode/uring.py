@@ -100,11 +100,12 @@ def _entries(files: int, each: int) -> NDArray[np.void]:
     return np.frombuffer(bytearray(files * each * _ENTRY.itemsize), _ENTRY).reshape(files, each)
 
 
-def _c_strings(paths: Sequence[str]) -> tuple[NDArray[np.uint8], list[int]]:
+def _c_strings(paths: Sequence[str]) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """The memory, which must outlive the call that uses it, and each string's address."""
-    names = [os.fsencode(path) + b"\0" for path in paths]
-    text = np.frombuffer(b"".join(names), np.uint8)
-    return text, [*itertools.accumulate(map(len, names), initial=text.ctypes.data)][:-1]
+    joined = "\0".join([*paths, ""])
+    text = np.frombuffer(os.fsencode(joined), np.uint8)
+    lengths = np.fromiter(map(len, paths if joined.isascii() else map(os.fsencode, paths)), np.int64) + 1
+    return text, text.ctypes.data + lengths.cumsum() - lengths
 
 
 def _run(entries: NDArray[np.void]) -> list[int]:
@@ -162,10 +163,8 @@ class _Ring:
             : submitted * _COMPLETION.size
         ]
         words[cq_head] = words[cq_tail]
-        results = [-1] * count
-        for tag, result in _COMPLETION.iter_unpack(completed):
-            results[tag] = result
-        return results
+        results = dict(_COMPLETION.iter_unpack(completed))
+        return [*map(results.get, range(count), itertools.repeat(-1))]
 
     def _enter(self, submit: int, wait_for: int) -> int:
         with step_aside():

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _LEAST_LEAD = 2  # batches
 _LEAD_S = 1.0
-_PORTIONS, _SMALL_PORTION = 16, 32
+_PORTIONS, _SMALL_PORTION, _LARGE_PORTION = 16, 32, 256
 
 
 class ReadAhead:
@@ -107,9 +107,10 @@ class ReadAhead:
         else:
             if outruns:  # the decoders are the limit, and smaller portions keep more lanes busy
                 in_memory = self.budget // (2 * _PORTIONS * feed.frame_cost() * self._fresh)
-                portion = min(portion, in_memory, max(len(self._plan.samples) // _PORTIONS, _SMALL_PORTION))
+                of_epoch = max(len(self._plan.samples) // _PORTIONS, _SMALL_PORTION)
+                portion = min(portion, in_memory, of_epoch, _LARGE_PORTION)
             # Early portions are small, so that the first batches do not wait for a full group.
-            portion = min(portion, lead // 2, max(feed.planned, batch))
+            portion = min(portion, lead // 2, max(4 * feed.planned, batch))
         return max(portion, 1), max(min(lead, depth), least)
 
     def _fits(self, feed: Feed, samples: int) -> bool:

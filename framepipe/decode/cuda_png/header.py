@@ -3,7 +3,6 @@
 import functools
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -40,13 +39,19 @@ class Header(NamedTuple):
         return 1 + self.width * self.pixel_bytes
 
 
-def read_headers(files: Files) -> Iterator[tuple[Header | Declined | str, NDArray[np.int64]]]:
+def read_headers(files: Files) -> list[tuple[Header | Declined | str, NDArray[np.int64]]]:
     """Each distinct header, with the rows of the files that have it. A string says why they are damaged."""
-    data = files.buffer.numpy().data
+    data = files.buffer.numpy()
+    if files.sizes.min() >= _LENGTH:
+        starts = np.ndarray((len(data) - _LENGTH + 1,), f"V{_LENGTH}", data, strides=(1,))[
+            files.offsets
+        ].tobytes()
+        if starts == starts[:_LENGTH] * len(files.sizes):  # as in most folders
+            return [(_parse(starts[:_LENGTH]), np.arange(len(files.sizes)))]
     rows: defaultdict[bytes, list[int]] = defaultdict(list)
     for row, (at, size) in enumerate(zip(files.offsets.tolist(), files.sizes.tolist(), strict=True)):
-        rows[data[at : at + min(size, _LENGTH)].tobytes()].append(row)
-    return ((_parse(start), np.array(alike)) for start, alike in rows.items())
+        rows[data.data[at : at + min(size, _LENGTH)].tobytes()].append(row)
+    return [(_parse(start), np.array(alike)) for start, alike in rows.items()]
 
 
 @functools.lru_cache(maxsize=256)
