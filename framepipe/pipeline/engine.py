@@ -38,6 +38,8 @@ class Engine:
         self.assembler = Assembler(config, catalog, self.device, self.threads, stats)
         self.turns = Turns()
         self.pace = Pace(self.threads)
+        self.spares_host = False
+        """Whether the GPU takes every frame that it can, however slow the consumer is."""
         self.cache = self._cache()
         self._loops = 0
         self._lock = threading.RLock()

@@ -180,3 +180,8 @@ class Pipeline:
         if missing := [index for index in wanted if not -count <= index < count]:
             raise NoSuchSampleError(f"There is no sample {missing[0]}.", f"The samples are 0 to {count - 1}.")
         return [index % count for index in wanted]
+
+
+def spare_the_host(pipeline: Pipeline) -> None:
+    """For a consumer that is slow for lack of cores, which `auto` would otherwise spend on decoding."""
+    pipeline._engine.spares_host = True

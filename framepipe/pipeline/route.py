@@ -30,7 +30,8 @@ class Router:
         """The most working memory of those decoders, as a multiple of a frame."""
         self.lanes = 0
         """The most jobs that may be in the decoders at one time."""
-        self.shares = supply.decoder == "auto" and engine.device.type == "cuda" and Media.PNG in supply.media
+        free_to_choose = supply.decoder == "auto" and engine.device.type == "cuda" and not engine.spares_host
+        self.shares = free_to_choose and Media.PNG in supply.media
         """Whether the host and the GPU take turns. Only for PNG, where their results are identical."""
 
     def hosts_turn(self, frames_needed: int, urgent: bool) -> bool:

@@ -12,12 +12,10 @@ import torch
 from torch import Tensor
 
 from framepipe.batch import Batch
-from framepipe.catalog.source import Media
 from framepipe.device.host import free_memory, usable_cores
-from framepipe.device.resolve import resolve_device
 from framepipe.device.transfer import wait
 from framepipe.errors import DecodeError, OutputError
-from framepipe.pipeline.pipeline import Pipeline
+from framepipe.pipeline.pipeline import Pipeline, spare_the_host
 from framepipe.process.chain import Chain
 from framepipe.run.description import describe, differences
 from framepipe.run.samples import Samples
@@ -74,7 +72,8 @@ class Job:
     def load(self) -> Chain:
         """Import and make the processors."""
         if self._chain is None:
-            _spare_cores_for_encoding(self.pipeline)
+            if self._targets:  # the encoders need the cores
+                spare_the_host(self.pipeline)
             self._chain = Chain(self.pipeline.config, self.pipeline.device)
         return self._chain
 
@@ -185,17 +184,6 @@ class Job:
                 # Raised now, since mending the file later would change the result in mid-run.
                 if self.pipeline.config.on_error == "raise":
                     raise
-
-
-def _spare_cores_for_encoding(pipeline: Pipeline) -> None:
-    """For a slow consumer a pipeline decodes PNG on the host, but this one is slow for lack of cores."""
-    config = pipeline.config
-    only_png = all((source.media == Media.PNG).all() for source in pipeline.catalog.sources.values())
-    automatic = config.threads == "auto" and all(
-        (each.decoder or config.decoder) == "auto" for each in config.streams.values()
-    )
-    if config.output and only_png and automatic and resolve_device(config.device).type == "cuda":
-        pipeline.config = config.model_copy(update={"threads": 2})
 
 
 def _shapes(batch: Batch) -> dict[str, str]:

@@ -129,3 +129,10 @@ def test_a_run_that_skips_every_sample_fails(sample_media, tmp_path, capsys):
 def test_one_picture_for_many_samples_suggests_their_names(tmp_path):
     with pytest.raises(OutputError, match=r"Put \{name\}"):
         run(scene(output={"img": tmp_path / "%06d.png"}))
+
+
+@pytest.mark.gpu
+def test_a_run_that_writes_leaves_the_cores_to_its_encoders(sample_media, tmp_path):
+    output = {"img": tmp_path / "{name}.png"}
+    report = run(Pipeline(root=sample_media, img="rgb", depth="depth", device="cuda", output=output))
+    assert report.decoders == {"img": {"cuda_png": FRAMES}, "depth": {"cuda_png": FRAMES}}
