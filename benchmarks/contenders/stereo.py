@@ -39,7 +39,7 @@ def with_framepipe(trial: Trial) -> Result:
             reports.append(run(_pipeline(trial, **keys), overwrite=True))
             return reports[-1].samples
 
-        result = repeated(_once(trial), whole_run)
+        result = repeated(_at_most(2, trial), whole_run)
         result.decoders, result.checked = reports[-1].decoders, _check(trial, video)
     return result
 
@@ -62,7 +62,7 @@ def with_script(trial: Trial) -> Result:
             yield len(views)
 
     with tempfile.TemporaryDirectory() as folder, av.open(str(Path(folder, "stereo.mp4")), "w") as container:
-        return steady(_once(trial), batches(container), burst=workers, ahead=1)
+        return steady(_at_most(1, trial), batches(container), burst=workers, ahead=1)
 
 
 def encoder_alone(trial: Trial) -> Result:
@@ -83,12 +83,12 @@ def encoder_alone(trial: Trial) -> Result:
             list(pool.map(encode, np.array_split(np.arange(len(frames)), ENCODERS_AT_ONCE)))
         return len(frames)
 
-    return repeated(_once(trial), whole_run)
+    return repeated(_at_most(2, trial), whole_run)
 
 
-def _once(trial: Trial) -> Trial:
+def _at_most(repeats: int, trial: Trial) -> Trial:
     """One repeat is long here: encoding takes many seconds."""
-    return replace(trial, repeats=1)
+    return replace(trial, repeats=min(repeats, trial.repeats))
 
 
 class _Pairs(Dataset[tuple[torch.Tensor, torch.Tensor]]):
