@@ -115,6 +115,8 @@ class Video(Joinable):
         if pixels.dtype == np.int16:
             return av.VideoFrame.from_numpy_buffer(pixels.view(np.uint16), "gray16le")
         if self.output.codec != "ffv1":
+            if len(pixels) % 6:  # before version 19, PyAV rounds a buffer's height down to a multiple of 4
+                return av.VideoFrame.from_ndarray(pixels, "yuv420p")
             return av.VideoFrame.from_numpy_buffer(pixels, "yuv420p")
         return av.VideoFrame.from_numpy_buffer(pixels, "gray" if pixels.ndim == 2 else "bgra")
 

@@ -239,3 +239,15 @@ def test_a_frame_too_small_for_hevc_says_so(tmp_path):
     output = {"img": {"path": tmp_path / "out.mp4", "codec": "hevc"}}
     with pytest.raises(OutputError, match=r"(?s)64x14, too small.*codec: h264"), Writer(output) as writer:
         writer.write(Batch(torch.zeros(1, 3, 14, 64, dtype=torch.uint8)))
+
+
+@pytest.mark.parametrize("height", [16, 17, 18, 19, 270])
+@pytest.mark.parametrize("width", [64, 66])
+def test_every_size_keeps_its_rows_and_colours(tmp_path, height, width):
+    img = torch.zeros(1, 3, height, width, dtype=torch.uint8)
+    img[:, 0, :8], img[:, 2, 8:], img[:, 1, :, 32:] = 255, 255, 255
+    with Writer({"img": {"path": tmp_path / "out.mp4", "crf": 1}}) as writer:
+        writer.write(Batch(img))
+    with av.open(str(tmp_path / "out.mp4")) as container:
+        found = next(container.decode(video=0)).to_ndarray()
+    np.testing.assert_allclose(found.astype(int), pack_yuv420(img)[0].numpy(), atol=3)
