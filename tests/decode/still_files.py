@@ -12,6 +12,7 @@ from framepipe.catalog.source import Media
 from framepipe.config.stream import Stream
 from framepipe.decode.protocol import Request
 from framepipe.decode.stills.opencv import OpenCv
+from framepipe.decode.stills.png_pixels import begin_png, finish_pngs
 
 ADAM7 = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2))
 
@@ -28,6 +29,10 @@ def request(paths, kind="image", **keys):
 
 def on_host(paths, kind="image", **keys):
     return OpenCv(torch.device("cpu"), 1).decode(request(paths, kind, **keys))
+
+
+def read_png(data, **options):
+    return finish_pngs([begin_png(data, **options)])[0]
 
 
 def samples(frame):

@@ -26,13 +26,11 @@ class Filtered:
     rows: memoryview
 
 
-def read_png(data: bytes, *, indices: bool = False) -> Picture:
-    """The file's own channels. A palette gives RGB, or RGBA if it is transparent, unless `indices`."""
-    return finish_pngs([begin_png(data, indices=indices)])[0]
-
-
 def begin_png(data: bytes | memoryview, *, indices: bool = False) -> Picture | Filtered:
-    """As `read_png`, and with the same errors, but small files of the usual kinds are left unfinished."""
+    """The file's own channels. A palette gives RGB, or RGBA if it is transparent, unless `indices`.
+
+    Small files of the usual kinds are checked in full, but left for `finish_pngs`.
+    """
     info = describe(data)
     if info.interlaced:
         samples = _interlaced(info)

@@ -18,9 +18,9 @@ import numpy as np
 import torch
 
 from framepipe.decode.stills.png_file import describe
-from framepipe.decode.stills.png_pixels import read_png
 from tests.decode.cuda_png.build import compressed, random_file, wrap
 from tests.decode.cuda_png.run import decode, decoder_on
+from tests.decode.still_files import read_png
 
 
 def mutated(rng, data):

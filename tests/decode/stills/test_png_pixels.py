@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from framepipe.decode.stills.png_file import describe
-from framepipe.decode.stills.png_pixels import begin_png, finish_pngs, read_png
+from framepipe.decode.stills.png_pixels import begin_png, finish_pngs
 from framepipe.errors import DecodeError
-from tests.decode.still_files import ADAM7, chunk, exif, filtered_rows, noise, on_host, png, samples
+from tests.decode.still_files import ADAM7, chunk, exif, filtered_rows, noise, on_host, png, read_png, samples
 
 KINDS = [(0, 1, bits) for bits in (1, 2, 4, 8, 16)]
 KINDS += [
