@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -55,7 +56,7 @@ class Source:
 
     def locate(self, frames: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each frame's file, and its number in that file."""
-        files = span_of(self.first, frames)
+        files = frames if self._one_frame_a_file else span_of(self.first, frames)
         return files, frames - self.first[files]
 
     def names(self, frames: NDArray[np.int64]) -> list[str]:
@@ -66,3 +67,7 @@ class Source:
             f"{self.paths[file]}#{number}" if numbered else self.paths[file]
             for file, number, numbered in zip(files.tolist(), numbers.tolist(), in_clip.tolist(), strict=True)
         ]
+
+    @cached_property
+    def _one_frame_a_file(self) -> bool:
+        return bool((np.diff(self.first) == 1).all())

@@ -47,14 +47,15 @@ def read_files(
     paths: Sequence[str], device: torch.device, limit: int, largest: int = _LARGEST
 ) -> Iterator[Files]:
     """The files in order, in parts of at most `limit` bytes (or of one file, if that is larger)."""
-    sizes, errors = _sizes(paths, largest)
+    names = uring.Names.of(paths)
+    sizes, errors = _sizes(paths, names, largest)
     room = (sizes + 2 * ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
     for part in parts_within(room, limit):
         offsets = np.cumsum(room[part]) - room[part]
         own_errors = {row - part.start: errors[row] for row in errors if part.start <= row < part.stop}
         buffer = _buffer(int(room[part].sum()), limit, device)
         files = Files(paths[part], buffer, offsets, sizes[part], own_errors)
-        _fill(files)
+        _fill(files, names.part(part))
         yield files
 
 
@@ -81,8 +82,10 @@ def _buffer(size: int, limit: int, device: torch.device) -> torch.Tensor:
     return host_empty((size,), torch.uint8, device)
 
 
-def _sizes(paths: Sequence[str], largest: int) -> tuple[NDArray[np.int64], dict[int, DecodeError]]:
-    sizes, errors = uring.sizes(paths), {}
+def _sizes(
+    paths: Sequence[str], names: uring.Names, largest: int
+) -> tuple[NDArray[np.int64], dict[int, DecodeError]]:
+    sizes, errors = uring.sizes(names), {}
     if rows := np.flatnonzero(sizes < 0).tolist():
         with step_aside():
             for row in rows:
@@ -95,12 +98,13 @@ def _sizes(paths: Sequence[str], largest: int) -> tuple[NDArray[np.int64], dict[
             f"'{paths[row]}' holds {sizes[row]:,} bytes; the limit for one frame is {largest:,}.",
             "Check that it is a single image.",
         )
-    sizes[list(errors)] = 0
+    for row in errors:
+        sizes[row] = 0
     return sizes, errors
 
 
-def _fill(files: Files) -> None:
-    got = uring.read(files.paths, files.buffer.data_ptr() + files.offsets, files.sizes)
+def _fill(files: Files, names: uring.Names) -> None:
+    got = uring.read(names, files.buffer.data_ptr() + files.offsets, files.sizes)
     rows = np.flatnonzero((got != files.sizes) & (files.sizes > 0)).tolist()
     if not rows:
         return

@@ -10,15 +10,15 @@ NumPy's `zeros`, `arange` and indexing by arrays give up the GIL too, so they ar
 import contextlib
 import ctypes
 import errno
-import itertools
+import functools
 import mmap
 import os
 import platform
-import struct
 import sys
 import threading
 import weakref
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,7 +39,7 @@ _ENTRY = np.dtype(
         "itemsize": 64,
     }
 )
-_COMPLETION = struct.Struct("=Qi4x")  # tag and result
+_COMPLETION = np.dtype([("tag", "i8"), ("result", "i4"), ("flags", "u4")])
 # Positions in io_uring_params, counted in 32-bit words.
 _SQ_SIZE, _CQ_SIZE, _FEATURES, _SQ_TAIL, _SQ_ARRAY, _CQ_HEAD, _CQ_TAIL, _CQ_ENTRIES = (
     0,
@@ -60,58 +60,82 @@ _FEWEST = 4  # fewer files are not worth setting a ring up for
 _this_thread = threading.local()
 
 
-def sizes(paths: Sequence[str]) -> NDArray[np.int64]:
+class Names(NamedTuple):
+    """Paths as C strings."""
+
+    text: NDArray[np.uint8]
+    addresses: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, paths: Sequence[str]) -> "Names":
+        joined = "\0".join([*paths, ""])
+        text = np.frombuffer(os.fsencode(joined), np.uint8)
+        lengths = np.fromiter(map(len, paths if joined.isascii() else map(os.fsencode, paths)), np.int64) + 1
+        return cls(text, text.ctypes.data + lengths.cumsum() - lengths)
+
+    def part(self, rows: slice) -> "Names":
+        return Names(self.text, self.addresses[rows])
+
+
+def sizes(names: Names) -> NDArray[np.int64]:
     """Each file's size; negative where that failed."""
-    found: list[int] = []
-    for at in range(0, len(paths), _ENTRIES):
-        names, addresses = _c_strings(paths[at : at + _ENTRIES])
-        records = np.empty((len(addresses), 32), np.int64)
-        entries = _entries(len(addresses), 1)
-        entries["operation"], entries["file"], entries["length"] = _STATX, _WORKING_DIRECTORY, _STATX_SIZE
-        entries["address"][:, 0] = addresses
-        entries["offset"][:, 0] = records.ctypes.data + records.strides[0] * _NUMBERS[: len(addresses)]
-        results = _run(entries)
-        del names
-        sizes = records[:, _SIZE_FIELD].tolist()
-        found += [-1 if result < 0 else size for result, size in zip(results, sizes, strict=True)]
-    return np.array(found, np.int64)
+    found = np.empty_like(names.addresses)
+    for at in range(0, len(found), _ENTRIES):
+        part = slice(at, at + _ENTRIES)
+        count = len(found[part])
+        entries, records = _first(_sizing(), count), np.empty((count, 32), np.int64)
+        entries["address"] = names.addresses[part]
+        entries["offset"] = records.ctypes.data + records.strides[0] * _NUMBERS[:count]
+        found[part] = np.where(_run(entries) < 0, -1, records[:, _SIZE_FIELD])
+    return found
 
 
-def read(paths: Sequence[str], targets: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+def read(names: Names, targets: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.int64]:
     """Read each file to its target address. Gives the bytes read; negative where that failed."""
-    got: list[int] = []
-    for at in range(0, len(paths), _FILES):
+    got = np.empty_like(lengths)
+    for at in range(0, len(got), _FILES):
         part = slice(at, at + _FILES)
-        names, addresses = _c_strings(paths[part])
-        entries = _entries(len(addresses), 3)
-        opens, reads, closes = entries.T
-        slots = _NUMBERS[: len(addresses)]  # in the ring's own table, so no descriptor is used
-        opens["operation"], opens["flags"], opens["file"] = _OPEN, _HARD_LINK, _WORKING_DIRECTORY
-        opens["address"], opens["slot"] = addresses, slots + 1
-        reads["operation"], reads["flags"], reads["file"] = _READ, _HARD_LINK | _FIXED_FILE, slots
-        reads["address"], reads["length"] = targets[part], lengths[part]
-        closes["operation"], closes["slot"] = _CLOSE, slots + 1
-        got += _run(entries)[1::3]
-        del names
-    return np.array(got, np.int64)
+        entries = _first(_reading(), 3 * len(got[part]))
+        addresses = entries["address"]
+        addresses[::3], addresses[1::3] = names.addresses[part], targets[part]
+        entries["length"][1::3] = lengths[part]
+        got[part] = _run(entries, each=3)[1::3]
+    return got
 
 
-def _entries(files: int, each: int) -> NDArray[np.void]:
-    return np.frombuffer(bytearray(files * each * _ENTRY.itemsize), _ENTRY).reshape(files, each)
+@functools.cache
+def _sizing() -> bytes:
+    """What all calls of `sizes` have in common."""
+    entries = np.zeros(_ENTRIES, _ENTRY)
+    entries["operation"], entries["file"], entries["length"] = _STATX, _WORKING_DIRECTORY, _STATX_SIZE
+    entries["tag"] = _NUMBERS
+    return entries.data.tobytes()
 
 
-def _c_strings(paths: Sequence[str]) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    """The memory, which must outlive the call that uses it, and each string's address."""
-    joined = "\0".join([*paths, ""])
-    text = np.frombuffer(os.fsencode(joined), np.uint8)
-    lengths = np.fromiter(map(len, paths if joined.isascii() else map(os.fsencode, paths)), np.int64) + 1
-    return text, text.ctypes.data + lengths.cumsum() - lengths
+@functools.cache
+def _reading() -> bytes:
+    """What all calls of `read` have in common."""
+    entries = np.zeros(_ENTRIES, _ENTRY)
+    opens, reads, closes = entries.reshape(_FILES, 3).T
+    slots = _NUMBERS[:_FILES]  # in the ring's own table, so no descriptor is used
+    opens["operation"], opens["flags"], opens["file"] = _OPEN, _HARD_LINK, _WORKING_DIRECTORY
+    reads["operation"], reads["flags"], reads["file"] = _READ, _HARD_LINK | _FIXED_FILE, slots
+    closes["operation"], opens["slot"], closes["slot"] = _CLOSE, slots + 1, slots + 1
+    entries["tag"] = _NUMBERS
+    return entries.data.tobytes()
 
 
-def _run(entries: NDArray[np.void]) -> list[int]:
-    """The result of each entry, once all have completed."""
-    ring = _ring() if _SUPPORTED and len(entries) >= _FEWEST else None
-    return ring.run(entries.ravel()) if ring else [-1] * entries.size
+def _first(entries: bytes, count: int) -> NDArray[np.void]:
+    return np.frombuffer(bytearray(entries[: count * _ENTRY.itemsize]), _ENTRY)
+
+
+def _run(entries: NDArray[np.void], each: int = 1) -> NDArray[np.int32]:
+    """The result of each entry, once all have completed. A file has `each` entries."""
+    results = np.full(len(entries), -1, np.int32)
+    if _SUPPORTED and len(entries) >= each * _FEWEST and (ring := _ring()):
+        completed = ring.run(entries)
+        results.put(completed["tag"], completed["result"])
+    return results
 
 
 def _ring() -> "_Ring | None":
@@ -140,12 +164,12 @@ class _Ring:
         self._words = memoryview(shared).cast("I")
         self._order = self._words[at[_SQ_ARRAY] // 4 :]
         self._in_order = memoryview(np.arange(at[_SQ_SIZE], dtype=np.uint32).tobytes()).cast("I")
-        self._completions = memoryview(shared)[at[_CQ_ENTRIES] :][: _COMPLETION.size * at[_CQ_SIZE]]
+        self._completions = memoryview(shared)[at[_CQ_ENTRIES] :][: _COMPLETION.itemsize * at[_CQ_SIZE]]
 
-    def run(self, entries: NDArray[np.void]) -> list[int]:
+    def run(self, entries: NDArray[np.void]) -> NDArray[np.void]:
+        """The completions, in any order."""
         words, count = self._words, len(entries)
         sq_tail, cq_head, cq_tail = (self._at[field] // 4 for field in (_SQ_TAIL, _CQ_HEAD, _CQ_TAIL))
-        entries["tag"] = _NUMBERS[:count]
         self._queue[: entries.nbytes] = entries.tobytes()
         left = -words[sq_tail] % len(self._order) or len(self._order)  # before the queue wraps round
         self._order[-left:], self._order[:-left] = self._in_order[:left], self._in_order[left:]
@@ -158,13 +182,10 @@ class _Ring:
             failed = self._enter(0, submitted) < 0
             if failed and ctypes.get_errno() != errno.EINTR:
                 raise RuntimeError(f"io_uring failed with reads in flight: {os.strerror(ctypes.get_errno())}")
-        first = words[cq_head] * _COMPLETION.size % len(self._completions)
-        completed = (bytes(self._completions[first:]) + self._completions[:first])[
-            : submitted * _COMPLETION.size
-        ]
+        first = words[cq_head] * _COMPLETION.itemsize % len(self._completions)
+        completed = bytes(self._completions[first:]) + self._completions[:first]
         words[cq_head] = words[cq_tail]
-        results = dict(_COMPLETION.iter_unpack(completed))
-        return [*map(results.get, range(count), itertools.repeat(-1))]
+        return np.frombuffer(completed, _COMPLETION, submitted)
 
     def _enter(self, submit: int, wait_for: int) -> int:
         with step_aside():

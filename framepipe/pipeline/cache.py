@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from framepipe.decode.block import Block, Frame
+from framepipe.decode.block import Block
 from framepipe.device.transfer import wait
 from framepipe.pipeline.supply import Supply
 
@@ -27,11 +27,14 @@ class Cache:
         with self._lock:
             fresh = [frame for frame in frames if frame not in supply.cached][: self._room // each]
             self._room -= len(fresh) * each
-        if fresh:
-            rows = [frames[frame] for frame in fresh]
-            copies = [self._copy(block, rows) for block in blocks]
-            for row, frame in enumerate(fresh):
-                supply.cached[frame] = tuple(Frame(copy, row) for copy in copies)
+        if not fresh:
+            return
+        copies = [self._copy(block, [frames[frame] for frame in fresh]) for block in blocks]
+        with self._lock:  # another loop may have kept some meanwhile, and a third be reading those
+            rows = {frame: row for row, frame in enumerate(fresh) if frame not in supply.cached}
+            for stream, copy in zip(supply.streams, copies, strict=True):
+                supply.shelf.put(stream, copy, rows)
+            supply.cached.update(rows)
 
     def _copy(self, block: Block, rows: list[int]) -> Block:
         pixels = block.pixels if rows == list(range(len(block.pixels))) else block.pixels[rows]

@@ -65,7 +65,7 @@ class Engine:
     def close(self) -> None:
         with self._lock:
             for supply in self.supplies:
-                supply.cached.clear()
+                supply.forget_cached()
             if not self._loops:
                 _close(self.decoders, self.pid)
 

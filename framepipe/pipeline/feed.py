@@ -2,17 +2,19 @@
 
 from bisect import bisect_right
 from collections import defaultdict, deque
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from framepipe.catalog.source import Media, Source
+from framepipe.decode.block import Frame
 from framepipe.decode.protocol import Request
 from framepipe.errors import DecodeError
 from framepipe.pipeline.job import Job
 from framepipe.pipeline.route import Router
-from framepipe.pipeline.supply import Supply, Views
+from framepipe.pipeline.supply import Supply
 from framepipe.pipeline.workers import Workers
 
 if TYPE_CHECKING:
@@ -108,18 +110,20 @@ class Feed:
                 if media >= Media.STACK:
                     self._latest[strand] = job
 
-    def take(self, frames: list[int]) -> tuple[list[Views | DecodeError], bool]:
-        """Wait for planned frames. Also says whether any of them may be an error."""
-        jobs = [self._job_of[frame] for frame in frames]
-        faulty = False
-        for job in dict.fromkeys(jobs):
+    def take(self, frames: list[int]) -> tuple[dict[str, list[Frame]], dict[int, DecodeError]]:
+        """Wait for planned frames. Gives them by stream, and by place the errors of those not to be used."""
+        streams: dict[str, list[Frame]] = {name: [] for name in self.supply.streams}
+        errors: dict[int, DecodeError] = {}
+        for job, neighbours in groupby(frames, self._job_of.__getitem__):
             self._workers.wait_for(job.done)
             if job.failure:
                 raise job.failure
-            faulty |= job.faulty
-        results = [job.result(frame) for job, frame in zip(jobs, frames, strict=True)]
+            run = list(neighbours)
+            errors |= job.errors
+            for name, taken in streams.items():
+                taken += job.shelf.get(name, run)
         self._workers.check()  # another thread may just have discarded them
-        return results, faulty
+        return streams, {place: errors[frame] for place, frame in enumerate(frames) if frame in errors}
 
     def release(self, position: int) -> bool:
         """Let go of what only samples before `position` used. Says whether there was any."""

@@ -20,7 +20,8 @@ from framepipe.decode.protocol import Appetite, Declined, Decoder, Request
 from framepipe.device.transfer import adopt, side_stream, upload_shared
 from framepipe.errors import DecodeError, DeviceError
 from framepipe.pipeline.gather import gather, joined
-from framepipe.pipeline.supply import Supply, Views
+from framepipe.pipeline.shelf import Shelf
+from framepipe.pipeline.supply import Supply
 
 if TYPE_CHECKING:
     from framepipe.pipeline.engine import Engine
@@ -36,7 +37,7 @@ class Step:
 
 
 class Job:
-    """Frames of one supply. Once `done` is set, each has its `result`, complete on the device."""
+    """Frames of one supply. Once `done` is set, each is complete on the device, or has its error."""
 
     def __init__(
         self, engine: "Engine", workers: "Workers", supply: Supply, frames: list[int], start: int
@@ -47,13 +48,8 @@ class Job:
         """The position of the first sample that needs this job."""
         self.until = start
         """The position after the last one."""
-        self._results: dict[int, Views | DecodeError] = {}
-        # Decoded frames are kept apart, without an object for each: thousands of those would set off
-        # full garbage collections, which stop every thread for a tenth of a second.
-        self._blocks: dict[int, list[Block]] = {}
-        self._rows: dict[int, int] = {}
-        self.faulty = False
-        """Whether any result is an error."""
+        self.shelf = Shelf()
+        self.errors: dict[int, DecodeError] = {}
         self.failure: BaseException | None = None
         """What ended the whole job."""
         self.done = threading.Event()
@@ -75,18 +71,12 @@ class Job:
                 "cache", self._engine.threads, self.start, partial(self._guard, self._upload)
             )
         else:
-            self._results = {frame: self._supply.cached[frame] for frame in self.frames}
+            self.shelf = self._supply.shelf
             self.done.set()
 
     def discard(self) -> None:
         """Let go of the frames now. An error's traceback may hold the job for long."""
-        self._results, self._blocks, self.failure, self._follower = {}, {}, None, None
-
-    def result(self, frame: int) -> Views | DecodeError:
-        """Empty once the job is discarded."""
-        if (blocks := self._blocks.get(frame)) is None:
-            return self._results.get(frame, ())
-        return [Frame(block, self._rows[frame]) for block in blocks]
+        self.shelf, self.errors, self.failure, self._follower = Shelf(), {}, None, None
 
     def _precede(self, follower: partial[None]) -> bool:
         with self._lock:
@@ -117,12 +107,11 @@ class Job:
     def _upload(self) -> bool:
         started, device = time.perf_counter(), self._engine.device
         with side_stream(device):
-            by_stream = zip(*(self._supply.cached[frame] for frame in self.frames), strict=True)
-            blocks = ([joined(alike, device) for alike in gather(frames)] for frames in by_stream)
-            moved = [
-                [Frame(block, row) for block in each for row in range(len(block.pixels))] for each in blocks
-            ]
-        self._results.update(zip(self.frames, zip(*moved, strict=True), strict=True))
+            for stream in self._supply.streams:
+                numbers = iter(self.frames)
+                for alike in gather(list(self._supply.shelf.get(stream, self.frames))):
+                    block = joined(alike, device)
+                    self.shelf.put(stream, block, {next(numbers): row for row in range(len(block.pixels))})
         self._engine.stats.spend("cache", time.perf_counter() - started)
         return True
 
@@ -159,7 +148,7 @@ class Job:
                 elif isinstance(outcome, Declined):
                     left[row] = outcome.reason
                 elif last or request.media == Media.VIDEO:
-                    self._refuse(frames[row], outcome)
+                    self.errors[frames[row]] = outcome
                 else:  # the host words the verdict, so that it reads the same whoever met the file first
                     left[row] = "looks damaged"
             for block, rows in blocks.items():
@@ -176,7 +165,7 @@ class Job:
         for row, reason in left.items():
             remedy = "To let another decoder take it, set decoder: auto"
             fault = f"{decoder.name} cannot decode '{self._name(frames[row])}': {reason}."
-            self._refuse(frames[row], DecodeError(fault, remedy))
+            self.errors[frames[row]] = DecodeError(fault, remedy)
         return []
 
     def _unpack(self, block: Block, rows: dict[int, int]) -> None:
@@ -187,20 +176,16 @@ class Job:
         for name, stream in supply.streams.items():
             view, faults = unpack(block, stream)
             views.append(view)
+            self.shelf.put(name, view, rows)
             if faults:
                 for frame in [frame for frame, row in rows.items() if row in faults]:
                     fault = f"'{self._name(frame)}' cannot serve as {name}: {faults[rows.pop(frame)]}"
-                    self._refuse(frame, DecodeError(fault))
+                    self.errors[frame] = DecodeError(fault)
         # A view keeps all of its block alive.
         held = max(block.nbytes, sum(view.nbytes for view in views))
         supply.frame_bytes = max(supply.frame_bytes, held // len(block.pixels))
-        self._rows.update(rows)
-        self._blocks.update(dict.fromkeys(rows, views))
         if engine.cache and rows:
             engine.cache.offer(supply, rows, views)
-
-    def _refuse(self, frame: int, error: DecodeError) -> None:
-        self._results[frame], self.faulty = error, True
 
     def _name(self, frame: int) -> str:
         return self._supply.source.names(np.array([frame]))[0]

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from framepipe.batch import Batch
+from framepipe.decode.block import Frame
 from framepipe.device.transfer import Backlog
 from framepipe.errors import DecodeError, Error
 from framepipe.pipeline.assemble import Samples
@@ -115,15 +116,13 @@ class Loop:
             raise Error("This loop was started before a fork.", "Start a new loop in this process.")
         ahead.require(start, stop)
         rows, padded = self._schedule.rows(plan.samples[start:stop])
-        frames: dict[str, list[Any]] = {}
+        frames: dict[str, list[Frame]] = {}
         errors: dict[int, DecodeError] = {}
         for feed in ahead.feeds:
-            results, faulty = feed.take(feed.supply.frames[rows.ravel()].tolist())
-            for use, result in enumerate(results if faulty else ()):
-                if isinstance(result, DecodeError):
-                    errors.setdefault(use // rows.shape[1], result)
-            for column, name in enumerate(feed.supply.streams):
-                frames[name] = [None if isinstance(r, DecodeError) else r[column] for r in results]
+            streams, faults = feed.take(feed.supply.frames[rows.ravel()].tolist())
+            frames |= streams
+            for use, error in faults.items():
+                errors.setdefault(use // rows.shape[1], error)
         ahead.release(start, stop)
         part = slice(start, stop)
         samples = Samples(plan.samples[part], plan.positions[part], plan.repeated[part], rows, padded, frames)

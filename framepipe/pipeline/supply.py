@@ -1,6 +1,5 @@
 """Each source of a pipeline, with the streams that it serves and what has been learnt about it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,11 +9,8 @@ from framepipe.catalog.catalog import ABSENT, Catalog
 from framepipe.catalog.source import Media, Source
 from framepipe.config.schema import Config
 from framepipe.config.stream import Stream
-from framepipe.decode.block import Frame
 from framepipe.decode.choose import check_choice
-
-Views = Sequence[Frame]
-"""One decoded frame, as each of a supply's streams sees it."""
+from framepipe.pipeline.shelf import Shelf
 
 
 @dataclass(eq=False)
@@ -30,7 +26,12 @@ class Supply:
     """The kinds of file in the source."""
     frame_bytes: int = 0
     """The largest decoded frame so far."""
-    cached: dict[int, Views] = field(default_factory=dict)
+    cached: set[int] = field(default_factory=set)
+    """The frames that the cache has put on `shelf`."""
+    shelf: Shelf = field(default_factory=Shelf)
+
+    def forget_cached(self) -> None:
+        self.cached, self.shelf = set(), Shelf()
 
 
 def find_supplies(config: Config, catalog: Catalog) -> list[Supply]:

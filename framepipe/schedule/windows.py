@@ -12,6 +12,7 @@ class Windows:
     """Windows numbered straight through, sequence after sequence. Without `window`, a row each."""
 
     def __init__(self, window: Window | None, sequence_first: NDArray[np.int64]) -> None:
+        self._windowed = window is not None
         self._stride = window.stride if window else 1
         self._offsets = np.arange(window.length) * window.dilation if window else np.zeros(1, np.int64)
         self._first_row = sequence_first
@@ -30,6 +31,8 @@ class Windows:
 
     def rows(self, samples: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
         """Each sample's rows, `[n,T]`, and which of them only repeat their sequence's last row."""
+        if not self._windowed:
+            return samples[:, None], np.full((len(samples), 1), False)
         sequence = span_of(self._first_window, samples)
         start = self._first_row[sequence] + (samples - self._first_window[sequence]) * self._stride
         rows = start[:, None] + self._offsets

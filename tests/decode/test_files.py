@@ -29,11 +29,11 @@ def test_files_come_whole_and_in_order(tmp_path, monkeypatch, batched, limit):
 @pytest.mark.parametrize("count", [4, 43, 128, 700, 2000])
 def test_any_number_of_files_go_through_the_ring(tmp_path, count):
     (path := tmp_path / "file").write_bytes(b"12345")
-    if (uring.sizes([str(path)] * 8) < 0).all():
+    if (uring.sizes(uring.Names.of([str(path)] * 8)) < 0).all():
         pytest.skip("io_uring is not allowed here")
-    paths, target = [str(path)] * count, np.zeros((count, 5), np.uint8)
-    sizes = uring.sizes(paths)
-    assert sizes.tolist() == uring.read(paths, target.ctypes.data + 5 * np.arange(count), sizes).tolist()
+    names, target = uring.Names.of([str(path)] * count), np.zeros((count, 5), np.uint8)
+    sizes = uring.sizes(names)
+    assert sizes.tolist() == uring.read(names, target.ctypes.data + 5 * np.arange(count), sizes).tolist()
     assert target.tobytes() == b"12345" * count
 
 
