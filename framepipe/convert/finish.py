@@ -1,5 +1,6 @@
 """From a stream's compact pixels to the tensors that the user gets."""
 
+from dataclasses import replace
 from typing import Any
 
 import cv2
@@ -27,6 +28,7 @@ class Finisher:
         self._bytes_as_they_are = self._image and stream.dtype in (None, "uint8")
         self._ranged = isinstance(stream.encoding, FrameRange)
         self._lookups: dict[tuple[torch.dtype, int, bool], HostLookup | DeviceLookup] = {}
+        self._examples: dict[object, Finished] = {}
 
     def __call__(self, block: Block) -> Finished:
         """Values, and for all but an image their validity: contiguous, and in storage of their own."""
@@ -51,6 +53,14 @@ class Finisher:
             values[...] = as_array(finished)
             if valid is not None:
                 valid[...] = flags
+
+    def example(self, block: Block) -> Finished:
+        """One finished pixel, for the types and channels that such a block gives."""
+        key = block.pixels.dtype, block.pixels.shape[1], block.bits, block.limited, block.value_range is None
+        if key not in self._examples:
+            corner = block.rows(0, 1)
+            self._examples[key] = self(replace(corner, pixels=corner.pixels[..., :1, :1]))
+        return self._examples[key]
 
     def _pixels(self, block: Block) -> Tensor:
         return (

@@ -5,7 +5,6 @@ decoders for cores.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,7 +12,7 @@ import torch
 
 from framepipe.convert.finish import Finisher
 from framepipe.convert.lookup import Finished
-from framepipe.convert.walk import as_array
+from framepipe.convert.walk import array_dtype
 from framepipe.decode.block import Block
 
 _MOST_THREADS = 6
@@ -33,10 +32,9 @@ def finish_spread(
     )
     if hands == len(blocks) == 1:
         return finisher(blocks[0])
-    corner = blocks[0].rows(0, 1)
-    example, flags = finisher(replace(corner, pixels=corner.pixels[..., :1, :1]))  # for the result's types
+    example, flags = finisher.example(blocks[0])
     shape = (count, example.shape[1], *blocks[0].pixels.shape[2:])
-    values = np.empty(shape, as_array(example).dtype)
+    values = np.empty(shape, array_dtype(example))
     valid = None if flags is None else np.empty((count, flags.shape[1], *shape[2:]), np.bool_)
 
     def fill(start: int, stop: int) -> None:

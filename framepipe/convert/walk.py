@@ -4,6 +4,7 @@ import functools
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -38,6 +39,11 @@ def as_bits(tensor: Tensor) -> Tensor:
 
 def as_array(tensor: Tensor) -> NDArray[Any]:
     return as_bits(tensor).numpy()
+
+
+def array_dtype(tensor: Tensor) -> np.dtype[Any]:
+    """That of `as_array`, found without a call that gives up the GIL."""
+    return np.dtype("u1" if tensor.dtype.itemsize == 1 else f"i{tensor.dtype.itemsize}")
 
 
 class Constants:

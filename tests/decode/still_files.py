@@ -32,7 +32,10 @@ def on_host(paths, kind="image", **keys):
 
 
 def read_png(data, **options):
-    return finish_pngs([begin_png(data, **options)])[0]
+    (picture,) = finish_pngs([begin_png(data, **options)])
+    if isinstance(picture, ValueError):
+        raise picture
+    return picture
 
 
 def samples(frame):

@@ -19,10 +19,12 @@ from framepipe.decode.protocol import Appetite, Decoder, Outcome, Request
 from framepipe.decode.stills import jpeg_file, png_file, pnm_file, tiff_file
 from framepipe.decode.stills.bitmap_file import check_bmp, check_webp
 from framepipe.decode.stills.picture import Picture, undecodable
-from framepipe.decode.stills.png_pixels import Filtered, begin_png, finish_pngs
+from framepipe.decode.stills.png_file import PngInfo
+from framepipe.decode.stills.png_pixels import begin_png, finish_pngs, unpacked_bytes
 from framepipe.device.transfer import host_empty
 from framepipe.errors import DecodeError
 
+_Begun = Picture | DecodeError | PngInfo
 _HOST = torch.device("cpu")
 _LARGEST_FILE = 2 * MAX_FRAME_BYTES - 1  # a TIFF may hold more than its one frame
 _TENSOR_TYPES = {
@@ -53,7 +55,7 @@ class OpenCv(Decoder):
 
     def appetite(self, video: object) -> Appetite:
         # A group shares its calls that give up the GIL, which is worth little once frames are large.
-        return Appetite(group=8, lanes=self._threads, group_bytes=8 << 20)
+        return Appetite(group=16, lanes=self._threads, group_bytes=10 << 20)
 
     def decode(self, request: Request) -> list[Outcome]:
         outcomes: list[Outcome] = []
@@ -86,24 +88,33 @@ class OpenCv(Decoder):
 
 
 def _read_in_parts(request: Request) -> Iterator[list[Picture | DecodeError]]:
-    part: list[Picture | DecodeError | Filtered] = []
+    part: list[tuple[str, _Begun]] = []
     held = 0
     for files in read_files(request.paths, _HOST, request.scratch_limit // 4, largest=_LARGEST_FILE):
         for row, (path, data) in enumerate(zip(files.paths, files.contents(), strict=True)):
-            part.append(picture := files.errors.get(row) or _begin(path, data.data, request.stream))
-            if not isinstance(picture, DecodeError):
-                held += (picture.samples if isinstance(picture, Picture) else picture.rows).nbytes
+            begun = files.errors.get(row) or _begin(path, data.data, request.stream)
+            part.append((path, begun))
+            if not isinstance(begun, DecodeError):
+                held += begun.samples.nbytes if isinstance(begun, Picture) else unpacked_bytes(begun)
             if 2 * held >= request.scratch_limit:
-                yield finish_pngs(part)
+                yield _finish(part)
                 part, held = [], 0
-    yield finish_pngs(part)
+    yield _finish(part)
 
 
-def _begin(path: str, data: memoryview, stream: Stream) -> Picture | DecodeError | Filtered:
+def _begin(path: str, data: memoryview, stream: Stream) -> _Begun:
     try:
         return _decode(data, stream)
     except ValueError as error:
         return undecodable(path, str(error))
+
+
+def _finish(part: list[tuple[str, _Begun]]) -> list[Picture | DecodeError]:
+    finished = finish_pngs([begun for _, begun in part])
+    return [
+        each if isinstance(each, Picture | DecodeError) else undecodable(path, str(each))
+        for (path, _), each in zip(part, finished, strict=True)
+    ]
 
 
 def _format(picture: Picture | DecodeError) -> object:
@@ -123,7 +134,7 @@ def _write_planes(picture: Picture, frame: NDArray[Any]) -> None:
             plane[...] = picture.samples[..., channel]
 
 
-def _decode(view: memoryview, stream: Stream) -> Picture | Filtered:
+def _decode(view: memoryview, stream: Stream) -> Picture | PngInfo:
     if view[:4] == png_file.SIGNATURE[:4]:
         # A label map's palette is only there for viewing it.
         return begin_png(view, indices=stream.kind == "mask" and stream.channel is None)

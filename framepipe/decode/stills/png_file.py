@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from deflate import crc32
 
@@ -18,6 +18,7 @@ _DEPTHS = {0: (1, 2, 4, 8, 16), 2: (8, 16), PALETTE: (1, 2, 4, 8), 4: (8, 16), 6
 _RANGE_KEYS = (b"iw3_min_depth_value", b"iw3_max_depth_value")
 _chunk_start = struct.Struct(">I4s").unpack_from
 _checksum = struct.Struct(">I").unpack_from
+_checksum_and_next_start = struct.Struct(">II4s").unpack_from
 
 
 @dataclass(eq=False)
@@ -27,8 +28,8 @@ class PngInfo:
     bits: int
     colour_type: int
     interlaced: bool
-    compressed: list[memoryview] = field(default_factory=list)
-    """The pieces of the zlib stream."""
+    compressed: memoryview | None = None
+    """The zlib stream."""
     palette: bytes = b""
     transparency: bytes = b""
     orientation: int = 1
@@ -47,12 +48,11 @@ def describe(data: bytes | memoryview) -> PngInfo:
         raise ValueError("it does not start with an IHDR chunk")
     info = read_header(chunks[0][1])
     stated: dict[bytes, float] = {}
-    previous = b"IHDR"
     for name, body in chunks[1:-1]:
         if name == b"IDAT":
-            if info.compressed and previous != b"IDAT":
+            if info.compressed is not None:
                 raise ValueError("other chunks interrupt its image data")
-            info.compressed.append(body)
+            info.compressed = body
         elif name == b"PLTE":
             info.palette = bytes(body)
         elif name == b"tRNS":
@@ -65,7 +65,6 @@ def describe(data: bytes | memoryview) -> PngInfo:
                 stated[key] = _number(name, key, bytes(body[len(key) + 1 :]))
         elif not name[0] & 0x20:  # a capital letter marks a chunk that a reader must understand
             raise ValueError(f"it has an unexpected {_shown(name)} chunk")
-        previous = name
     if not info.compressed:
         raise ValueError("it holds no image data")
     if info.colour_type == PALETTE and len(info.palette) not in range(3, 769, 3):
@@ -76,6 +75,7 @@ def describe(data: bytes | memoryview) -> PngInfo:
 
 
 def _chunks(data: memoryview) -> list[tuple[bytes, memoryview]]:
+    """Each chunk's name and body. A run of IDAT chunks comes as one."""
     if data[:8] != SIGNATURE:
         raise ValueError("its PNG signature is damaged")
     chunks = []
@@ -83,14 +83,35 @@ def _chunks(data: memoryview) -> list[tuple[bytes, memoryview]]:
     try:
         while name != b"IEND":
             length, name = _chunk_start(data, position)
-            end = position + 8 + length
-            if _checksum(data, end)[0] != crc32(data[position + 4 : end]):
-                raise ValueError(f"its {_shown(name)} chunk at byte {position} fails its CRC")
-            chunks.append((name, data[position + 8 : end]))
-            position = end + 4
+            if name == b"IDAT":
+                body, position = _image_data(data, position, length)
+            else:
+                body = data[position + 8 : position + 8 + length]
+                if _checksum(data, position + 8 + length)[0] != crc32(body, crc32(name)):
+                    raise _fails_crc(name, position)
+                position += length + 12
+            chunks.append((name, body))
     except struct.error:
         raise ValueError(CUT_SHORT) from None
     return chunks
+
+
+def _image_data(data: memoryview, position: int, length: int) -> tuple[memoryview, int]:
+    """The joined bodies of a run of IDAT chunks, and its end. Hundreds may be read, under the GIL."""
+    bodies, name, start = [], b"IDAT", position + 8
+    of_name = crc32(name)
+    while name == b"IDAT":
+        end = start + length
+        bodies.append(body := data[start:end])
+        stored, length, name = _checksum_and_next_start(data, end)
+        if stored != crc32(body, of_name):
+            raise _fails_crc(b"IDAT", start - 8)
+        start = end + 12
+    return bodies[0] if len(bodies) == 1 else memoryview(b"".join(bodies)), start - 8
+
+
+def _fails_crc(name: bytes, position: int) -> ValueError:
+    return ValueError(f"its {_shown(name)} chunk at byte {position} fails its CRC")
 
 
 def read_header(body: memoryview) -> PngInfo:

@@ -1,8 +1,7 @@
 """PNG on the host. libdeflate inflates and FFmpeg unfilters: each is about twice as fast as libpng there."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import deflate
@@ -18,51 +17,60 @@ _ADAM7 = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), 
 _Other = TypeVar("_Other")
 
 
-@dataclass(eq=False)
-class Filtered:
-    """A sound file's rows, which wait to be unfiltered together with others."""
-
-    info: PngInfo
-    rows: memoryview
-
-
-def begin_png(data: bytes | memoryview, *, indices: bool = False) -> Picture | Filtered:
+def begin_png(data: bytes | memoryview, *, indices: bool = False) -> Picture | PngInfo:
     """The file's own channels. A palette gives RGB, or RGBA if it is transparent, unless `indices`.
 
-    Small files of the usual kinds are checked in full, but left for `finish_pngs`.
+    Small files of the usual kinds only have their chunks checked, and are left for `finish_pngs`.
     """
     info = describe(data)
     if info.interlaced:
         samples = _interlaced(info)
+    elif info.colour_type != PALETTE and most_together(info.height, _stride(info, info.width)) > 1:
+        return info
     else:
-        stride = _stride(info, info.width)
-        rows = _inflate(info, info.height * stride)
-        if info.colour_type != PALETTE and most_together(info.height, stride) > 1:
-            check_filters(rows, stride)
-            info.compressed.clear()  # views of the whole file
-            return Filtered(info, rows)
-        samples = _pass(rows, info, info.width)
+        samples = _pass(_inflate(info, unpacked_bytes(info)), info, info.width)
     bits = info.bits
     if info.colour_type == PALETTE:
         samples, bits = samples if indices else _look_up(samples, info), 8
     return Picture(samples, bits, info.orientation, info.value_range)
 
 
-def finish_pngs(begun: Sequence[_Other | Filtered]) -> list[_Other | Picture]:
-    """The same items, with each `Filtered` replaced by its picture."""
-    waiting: defaultdict[object, list[Filtered]] = defaultdict(list)
+def finish_pngs(begun: Sequence[_Other | PngInfo]) -> list[_Other | Picture | ValueError]:
+    """The same items, with each `PngInfo` replaced by its picture or its fault."""
+    waiting: defaultdict[object, list[PngInfo]] = defaultdict(list)
     for each in begun:
-        if isinstance(each, Filtered):
-            waiting[each.info.height, each.info.width, each.info.channels, each.info.bits].append(each)
-    pictures: dict[Filtered, Picture] = {}
+        if isinstance(each, PngInfo):
+            waiting[each.height, each.width, each.channels, each.bits].append(each)
+    finished: dict[PngInfo, Picture | ValueError] = {}
     for alike in waiting.values():
-        info = alike[0].info
-        step = most_together(info.height, _stride(info, info.width))
-        for group in (alike[at : at + step] for at in range(0, len(alike), step)):
-            frames = _samples([each.rows for each in group], info, info.width)
-            for each, samples in zip(group, frames, strict=True):
-                pictures[each] = Picture(samples, info.bits, each.info.orientation, each.info.value_range)
-    return [pictures[each] if isinstance(each, Filtered) else each for each in begun]
+        step = most_together(alike[0].height, _stride(alike[0], alike[0].width))
+        for at in range(0, len(alike), step):
+            finished |= _together(alike[at : at + step])
+    return [finished[each] if isinstance(each, PngInfo) else each for each in begun]
+
+
+def unpacked_bytes(info: PngInfo) -> int:
+    return info.height * _stride(info, info.width)
+
+
+def _together(alike: list[PngInfo]) -> dict[PngInfo, Picture | ValueError]:
+    first, faults = alike[0], {}
+    size, stride = unpacked_bytes(first), _stride(first, first.width)
+
+    def inflated() -> Iterator[memoryview]:
+        """One at a time, so that each is copied while it is in the cache, and its memory serves the next."""
+        for info in alike:
+            try:
+                yield check_filters(_inflate(info, size), stride)
+            except ValueError as fault:
+                faults[info] = ValueError(str(fault))  # without the traceback, which holds every buffer
+                yield memoryview(bytes(size))
+
+    frames = _samples(inflated(), (len(alike), first.height, first.width), first)
+    return {
+        info: faults.get(info) or Picture(samples, info.bits, info.orientation, info.value_range)
+        for info, samples in zip(alike, frames, strict=True)
+    }
 
 
 def _interlaced(info: PngInfo) -> NDArray[Any]:
@@ -81,7 +89,7 @@ def _stride(info: PngInfo, width: int) -> int:
 
 
 def _inflate(info: PngInfo, size: int) -> memoryview:
-    stream = b"".join(info.compressed)
+    stream = info.compressed or b""
     too_little = f"it holds too little image data for {info.width}x{info.height} pixels"
     if size > 1032 * len(stream):  # the best that deflate can do; checked first to spare the allocation
         raise ValueError(too_little)
@@ -95,13 +103,14 @@ def _inflate(info: PngInfo, size: int) -> memoryview:
 
 
 def _pass(rows: memoryview, info: PngInfo, width: int) -> NDArray[Any]:
-    check_filters(rows, _stride(info, width))
-    return _samples([rows], info, width)[0, ...]
+    stride = _stride(info, width)
+    return _samples([check_filters(rows, stride)], (1, len(rows) // stride, width), info)[0, ...]
 
 
-def _samples(pictures: list[memoryview], info: PngInfo, width: int) -> NDArray[Any]:
-    """`[N,H,W,C]`."""
-    packed = unfilter(pictures, _stride(info, width), max(1, info.channels * info.bits // 8))
+def _samples(pictures: Iterable[memoryview], shape: tuple[int, int, int], info: PngInfo) -> NDArray[Any]:
+    """`[N,H,W,C]`, where `shape` gives the first three."""
+    count, height, width = shape
+    packed = unfilter(pictures, (count, height, _stride(info, width)), max(1, info.channels * info.bits // 8))
     if info.bits < 8:
         shifts = np.arange(8 - info.bits, -1, -info.bits, dtype=np.uint8)
         codes = (packed[..., None] >> shifts) & np.uint8((1 << info.bits) - 1)

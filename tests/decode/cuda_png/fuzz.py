@@ -89,7 +89,7 @@ def judge(data, outcome):
         return "decoded"
     try:
         info = describe(data)
-        zlib.decompress(b"".join(info.compressed))  # stricter than libdeflate, as the kernels are
+        zlib.decompress(info.compressed)  # stricter than libdeflate, as the kernels are
         read_png(data)
     except (ValueError, zlib.error):
         return getattr(outcome, "reason", None) or str(outcome).splitlines()[0].partition(": ")[2]

@@ -66,6 +66,8 @@ def test_pngsuite_corrupt_files_are_refused_by_name_and_in_silence(data, capfd):
         (png(2, 2, zlib.compress(b"\5" + ROWS[1:])), "filter 5"),
         (png(2, 2, STREAM, after=chunk(b"tIME", bytes(7))[:-4] + bytes(4)), "tIME chunk at byte .* CRC"),
         (png(2, 2, STREAM, after=chunk(b"tIME", bytes(7)) + chunk(b"IDAT", b"")), "interrupt"),
+        (png(2, 2, STREAM, before=chunk(b"IDAT", b"") + chunk(b"tIME", bytes(7))), "interrupt"),
+        (png(2, 2, STREAM, before=chunk(b"IDAT", b"") + bytes(4) + b"IDAT1234"), "IDAT chunk at byte 45 "),
         (png(2, 2, STREAM, before=chunk(b"NEWS", b"")), "unexpected NEWS"),
         (png(2, 2, STREAM, colour_type=3), "palette is missing"),
         (png(2, 2, STREAM, colour_type=3, before=chunk(b"PLTE", bytes(9))), "colour 3 of a palette of 3"),
