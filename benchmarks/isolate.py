@@ -5,7 +5,7 @@ import multiprocessing
 import pkgutil
 import time
 import traceback
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -46,10 +46,13 @@ def run(contender: Contender, trial: Trial, limit_s: float) -> dict[str, Any]:
 
 
 def _main(contender: Contender, trial: Trial, sender: Connection) -> None:
+    from benchmarks.usage import others_mb  # it imports torch, which the parent does without
+
     if _FORKS:  # for a DataLoader's workers: the quickest way to start, and the leanest
         multiprocessing.set_start_method("fork", force=True)
     try:
         function = pkgutil.resolve_name(f"benchmarks.contenders.{contender.function}")
+        trial = replace(trial, others_mb=others_mb())
         outcome = {"status": "ok", **asdict(function(trial, **contender.options))}
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and not str(error.name).startswith("framepipe"):

@@ -21,6 +21,7 @@ class Trial:
     device: str
     seconds: float  # the least that a repeat lasts
     repeats: int
+    others_mb: float | None = None  # the rest of the machine's memory, as the contender's process starts
 
     @property
     def folder(self) -> Path:
@@ -46,7 +47,7 @@ class Spread:
 class Result:
     rate: Spread  # samples a second
     cores: float  # processor time over wall time, worker processes included
-    host_mb: float  # the peak resident size, plus what worker processes hold alone at the end
+    host_mb: float  # the peak, worker processes and their queues included
     device_mb: float | None  # in use on the whole GPU at the end, when caching allocators hold their peak
     decoders: dict[str, dict[str, int]] = field(default_factory=dict)  # frames, by stream and decoder
     checked: int = 0  # frames of the timed run found equal to a plain CPU decode

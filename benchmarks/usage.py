@@ -2,18 +2,22 @@
 
 import threading
 import time
+from collections.abc import Callable
+from pathlib import Path
 
 import psutil
 import torch
 
 MB = 1e6
+_MACHINE, _STATUS = Path("/proc/meminfo"), Path("/proc/self/status")
 
 
 class PeakMemory:
-    """The largest resident size seen inside a `with` block."""
+    """The largest figure that `measure` gives inside a `with` block."""
 
-    def __init__(self, interval_s: float = 0.05) -> None:
-        self.mb = resident_mb()
+    def __init__(self, measure: Callable[[], float], interval_s: float = 0.05) -> None:
+        self._measure = measure
+        self.mb = measure()
         self._stop = threading.Event()
         self._watcher = threading.Thread(target=self._watch, args=(interval_s,), daemon=True)
 
@@ -24,20 +28,40 @@ class PeakMemory:
     def __exit__(self, *_: object) -> None:
         self._stop.set()
         self._watcher.join()
-        self.mb = max(self.mb, resident_mb())
+        self.mb = max(self.mb, self._measure())
 
     def _watch(self, interval_s: float) -> None:
         while not self._stop.wait(interval_s):
-            self.mb = max(self.mb, resident_mb())
+            self.mb = max(self.mb, self._measure())
 
 
 def resident_mb() -> float:
     return float(psutil.Process().memory_info().rss / MB)
 
 
-def workers_mb() -> float:
-    """A lower bound: pages that workers share, and batches waiting in their queues, are left out."""
-    return float(sum(worker.memory_full_info().uss for worker in psutil.Process().children()) / MB)
+def memory_gauge(others_mb: float | None) -> Callable[[], float]:
+    """Measures this process and its workers. `others_mb` is from before any of those started."""
+    workers = psutil.Process().children()
+    if not workers:
+        return resident_mb
+    if others_mb is None:
+        return lambda: resident_mb() + sum(worker.memory_info().rss for worker in workers) / MB
+    # Forked workers share pages, and a batch in their queue is in no process at all: only the machine knows.
+    return lambda: _machine_mb() - others_mb + _sum_mb(_STATUS, "RssFile")
+
+
+def others_mb() -> float | None:
+    """What the rest of the machine holds, where the system tells."""
+    return _machine_mb() - _sum_mb(_STATUS, "RssAnon", "RssShmem") if _STATUS.exists() else None
+
+
+def _machine_mb() -> float:
+    return _sum_mb(_MACHINE, "AnonPages", "Shmem")
+
+
+def _sum_mb(table: Path, *keys: str) -> float:
+    rows = (line.partition(":") for line in table.read_text().splitlines())
+    return sum(int(value.split()[0]) for key, _, value in rows if key in keys) * 1024 / MB
 
 
 def device_mb() -> float | None:

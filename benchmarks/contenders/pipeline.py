@@ -28,6 +28,7 @@ def load(
     pipeline = open_pipeline(trial, depth=depth, **keys)
     catalog_mb = resident_mb() - before
     kept: dict[int, Batch] = {}
+    files: dict[int, list[Any]] = {}
     places = {0, len(pipeline) // 2, len(pipeline) - 1}
 
     def epoch() -> Iterator[int]:
@@ -35,7 +36,7 @@ def load(
             if step:
                 step(batch)
             if place in places:
-                kept[place] = batch
+                kept[place], files[place] = _ends(batch), batch.file
             yield len(batch.file)
 
     with pipeline:
@@ -43,7 +44,7 @@ def load(
         result.decoders = pipeline.stats()["frames"]
     result.figures["catalog_mb"] = catalog_mb
     if not keys.get("shuffle"):
-        _check_order(kept, trial.batch_size)
+        _check_order(files, trial.batch_size)
     if not keys.get("transforms"):  # a plain decode cannot know the random draws
         result.checked = verify(list(kept.values()), trial.folder / depth if depth else None)
     return result
@@ -72,8 +73,15 @@ def cached(trial: Trial) -> Result:
     return result
 
 
-def _check_order(batches: dict[int, Batch], batch_size: int) -> None:
-    for place, batch in batches.items():
-        numbers = [frame_number(str(file)) for file in batch.file]
+def _ends(batch: Batch) -> Batch:
+    """A copy of the samples that get checked. To keep the whole batch would count as framepipe's memory."""
+    ends = slice(None, None, max(len(batch.file) - 1, 1))
+    depth = None if batch.depth is None else batch.depth[ends].clone()
+    return Batch(batch.img[ends].clone(), depth, batch.file[ends])
+
+
+def _check_order(batches: dict[int, list[Any]], batch_size: int) -> None:
+    for place, files in batches.items():
+        numbers = [frame_number(str(file)) for file in files]
         if numbers != list(range(place * batch_size, place * batch_size + len(numbers))):
             raise ValueError(f"batch {place} is out of order: it holds frames {numbers}")

@@ -23,7 +23,7 @@ def first_batch(trial: Trial) -> Result:
 
     def run() -> int:
         before, start = resident_mb(), time.perf_counter()
-        with PeakMemory(interval_s=0.01) as memory:
+        with PeakMemory(resident_mb, interval_s=0.01) as memory:
             pipeline = open_pipeline(trial)
         figures["catalog_s"] = time.perf_counter() - start
         figures["catalog_mb"], figures["catalog_peak_mb"] = resident_mb() - before, memory.mb - before

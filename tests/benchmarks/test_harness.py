@@ -7,7 +7,7 @@ from dataclasses import replace
 import av
 import pytest
 
-from benchmarks import timing, workloads
+from benchmarks import timing, usage, workloads
 from benchmarks.machine import ROOT
 from benchmarks.trial import Trial
 from benchmarks.verify import verify
@@ -105,3 +105,16 @@ def test_whole_epochs_are_charged_for_their_start(trial, wait):
 
     rate = timing.whole_epochs(trial, epoch).rate
     assert (rate.min, rate.max) == pytest.approx((100, 100))
+
+
+def test_a_loaders_memory_counts_its_workers_and_their_queue(tmp_path, monkeypatch):
+    machine, status = tmp_path / "meminfo", tmp_path / "status"
+    monkeypatch.setattr(usage, "_MACHINE", machine)
+    monkeypatch.setattr(usage, "_STATUS", status)
+    machine.write_text("AnonPages: 9000 kB\nShmem: 1000 kB\nShmemHugePages: 0 kB\nCached: 5000 kB\n")
+    status.write_text("Name:\tpython\nRssAnon:\t300 kB\nRssFile:\t200 kB\nRssShmem:\t0 kB\n")
+    others = usage.others_mb()
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as worker:
+        machine.write_text("AnonPages: 10000 kB\nShmem: 1500 kB\nShmemHugePages: 0 kB\nCached: 7000 kB\n")
+        assert usage.memory_gauge(others)() == pytest.approx((300 + 200 + 1000 + 500) * 1024 / 1e6)
+        worker.communicate(b"\n")
