@@ -41,6 +41,8 @@ class Feed:
         """How many frames ahead it pays to plan."""
         self.portion = 1
         """How many frames the next stretch had best hold."""
+        self.decoder, self.lanes = "", 1
+        """Who takes the next stretch, and in how many jobs at once."""
         self.to_keyframe = 0
         """In a video, how many frames lie from the next one up to a keyframe."""
         self._jobs: list[Job] = []
@@ -75,7 +77,9 @@ class Feed:
         if video and self.supply.frame_bytes:  # a later clip may be much larger
             self.supply.frame_bytes = max(self.supply.frame_bytes, video.width * video.height)
         self._on_host, self._urgent = self._router.hosts_turn(frames_needed, urgent), urgent
-        appetite = self._router.steps(Media(source.media[file]), video, self._on_host, urgent)[0].appetite
+        step = self._router.steps(Media(source.media[file]), video, self._on_host, urgent)[0]
+        appetite = step.appetite
+        self.decoder, self.lanes = step.decoder.name, appetite.lanes
         self.portion = appetite.group * (appetite.lanes if self._on_host else 1)
         # A video's lanes work on different keyframes, so they lie that far apart.
         self.depth = max(self.depth, 2 * appetite.lanes * max(appetite.group, _keyframe_interval(video)))

@@ -109,6 +109,9 @@ class ReadAhead:
                 in_memory = self.budget // (2 * _PORTIONS * feed.frame_cost() * self._fresh)
                 of_epoch = max(len(self._plan.samples) // _PORTIONS, _SMALL_PORTION)
                 portion = min(portion, in_memory, of_epoch, _LARGE_PORTION)
+                if not feed.to_keyframe:  # two jobs a lane: more would only lie finished, and take memory
+                    rivals = sum(other.decoder == feed.decoder for other in self.feeds)
+                    depth = min(depth, 2 * feed.lanes * portion // rivals)
             # Early portions are small, so that the first batches do not wait for a full group.
             portion = min(portion, lead // 2, max(4 * feed.planned, batch))
         return max(portion, 1), max(min(lead, depth), least)

@@ -109,6 +109,16 @@ def test_read_ahead_stays_within_the_memory_limit(tmp_path, route):
         assert sum(pipe.stats()["frames"]["img"].values()) <= count + 12
 
 
+def test_a_long_epoch_reads_no_further_ahead_than_its_decoders_need(tmp_path):
+    threads, group = 4, 16
+    pipe = Pipeline(**numbered.write(tmp_path, 400), device="cpu", threads=threads)
+    for count, _ in enumerate(pipe, 1):
+        if count % 50 == 0:
+            time.sleep(0.05)
+        # Each lane has two jobs, of which one is img's, and a last job may reach past those.
+        assert sum(pipe.stats()["frames"]["img"].values()) <= count + (threads + 1) * group
+
+
 def test_windows_in_a_samplers_order_stay_within_the_memory_limit(fifty):
     order = [(7 * step) % 20 for step in range(20)]
     pipe = Pipeline(**fifty, device="cpu", window={"length": 5, "dilation": 7}, sampler=order, memory_limit=1)
