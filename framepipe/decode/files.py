@@ -29,17 +29,21 @@ class Files:
     """Consecutive files. Those that could not be read have size 0 and an entry in `errors`."""
 
     paths: Sequence[str]
-    buffer: torch.Tensor
-    """uint8 on the host; pinned if it is bound for a GPU."""
+    data: NDArray[np.uint8]
+    pinned: torch.Tensor | None
+    """The same memory, if it is bound for a GPU. The host does without: a tensor's calls give up the GIL."""
     offsets: NDArray[np.int64]
     sizes: NDArray[np.int64]
     errors: dict[int, DecodeError]
 
+    def tensor(self) -> torch.Tensor:
+        return torch.from_numpy(self.data) if self.pinned is None else self.pinned
+
     def contents(self) -> list[NDArray[np.uint8]]:
-        """Each file's bytes, as a view of the buffer."""
-        data = self.buffer.numpy()
+        """Each file's bytes, as a view of `data`."""
         return [
-            data[at : at + size] for at, size in zip(self.offsets.tolist(), self.sizes.tolist(), strict=True)
+            self.data[at : at + size]
+            for at, size in zip(self.offsets.tolist(), self.sizes.tolist(), strict=True)
         ]
 
 
@@ -53,8 +57,10 @@ def read_files(
     for part in parts_within(room, limit):
         offsets = np.cumsum(room[part]) - room[part]
         own_errors = {row - part.start: errors[row] for row in errors if part.start <= row < part.stop}
-        buffer = _buffer(int(room[part].sum()), limit, device)
-        files = Files(paths[part], buffer, offsets, sizes[part], own_errors)
+        size = int(room[part].sum())
+        pinned = _pinned(size, limit, device) if device.type == "cuda" else None
+        data = np.empty(size, np.uint8) if pinned is None else pinned.numpy()
+        files = Files(paths[part], data, pinned, offsets, sizes[part], own_errors)
         _fill(files, names.part(part))
         yield files
 
@@ -75,9 +81,9 @@ def unreadable(path: str, error: OSError) -> DecodeError:
     )
 
 
-def _buffer(size: int, limit: int, device: torch.device) -> torch.Tensor:
+def _pinned(size: int, limit: int, device: torch.device) -> torch.Tensor:
     """Pinning is slow and stalls the GPU's other users, so all large buffers are of one reusable size."""
-    if device.type == "cuda" and _CHEAP_TO_PIN < size < STAGING_BYTES <= limit:
+    if _CHEAP_TO_PIN < size < STAGING_BYTES <= limit:
         return host_empty((STAGING_BYTES,), torch.uint8, device)[:size]
     return host_empty((size,), torch.uint8, device)
 
@@ -104,11 +110,11 @@ def _sizes(
 
 
 def _fill(files: Files, names: uring.Names) -> None:
-    got = uring.read(names, files.buffer.data_ptr() + files.offsets, files.sizes)
+    got = uring.read(names, files.data.ctypes.data + files.offsets, files.sizes)
     rows = np.flatnonzero((got != files.sizes) & (files.sizes > 0)).tolist()
     if not rows:
         return
-    view = files.buffer.numpy().data
+    view = files.data.data
     with step_aside():
         for row in rows:
             at = int(files.offsets[row])

@@ -14,7 +14,7 @@ from framepipe.catalog.catalog import ABSENT, Catalog
 from framepipe.config.schema import Config
 from framepipe.convert.finish import Finisher
 from framepipe.convert.lookup import Finished
-from framepipe.convert.spread import finish_spread
+from framepipe.convert.spread import Spread
 from framepipe.decode.block import Block, Frame
 from framepipe.device.transfer import upload
 from framepipe.errors import DecodeError
@@ -67,7 +67,8 @@ class Assembler:
 
     def _parts(self, samples: Samples, workers: Workers) -> list[Batch]:
         """One batch, or one for each sample if their sizes differ: a transform may yet make them equal."""
-        fields: dict[str, Finished] = {}
+        finished: dict[str, list[Finished]] = {}
+        spread = Spread()
         for name, frames in samples.frames.items():
             groups = gather(frames)
             if len({alike[0].pixels.shape[2:] for alike in groups}) > 1:
@@ -78,13 +79,14 @@ class Assembler:
                     for i in range(len(samples.index))
                     for part in self._parts(samples.select([i]), workers)
                 ]
-            finished = [self._finish(self._finishers[name], alike, workers) for alike in groups]
-            fields[name] = self._field(name, finished, samples.rows)
+            finished[name] = [self._finish(self._finishers[name], alike, spread) for alike in groups]
+        spread.fill(self._threads, workers.share)
+        fields = {name: self._field(name, parts, samples.rows) for name, parts in finished.items()}
         return [self._batch(samples, fields)]
 
-    def _finish(self, finisher: Finisher, blocks: list[Block], workers: Workers) -> Finished:
+    def _finish(self, finisher: Finisher, blocks: list[Block], spread: Spread) -> Finished:
         if self._device.type == "cpu":
-            return finish_spread(finisher, blocks, self._threads, workers.share)
+            return spread.add(finisher, blocks)
         return finisher(joined(blocks, self._device))
 
     def _field(self, name: str, finished: list[Finished], rows: NDArray[np.int64]) -> Finished:

@@ -21,11 +21,12 @@ class Stats:
         return Stats, ()
 
     def count(self, streams: Iterable[str], decoder: str, frames: int, declined: Iterable[str] = ()) -> None:
-        reasons = Counter(f"{decoder}: {reason}" for reason in declined)
+        reasons = [f"{decoder}: {reason}" for reason in declined]
         with self._lock:
             for stream in streams:
                 self._frames[stream][decoder] += frames
-                self._declined[stream] += reasons
+                for reason in reasons:
+                    self._declined[stream][reason] += 1
 
     def spend(self, stage: str, seconds: float) -> None:
         with self._lock:

@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from framepipe import Pipeline
+from framepipe.pipeline.cache import Cache
 from tests.pipeline import numbered
 from tests.pipeline.numbered import delivered
 
@@ -33,3 +34,18 @@ def test_what_does_not_fit_still_streams(fifty, route, cache):
     frames = pipe.stats()["frames"]
     kept = 24 * 32 * (3 * frames["img"].get("cache", 0) + 2 * frames["depth"].get("cache", 0))
     assert 9 * PAIR_BYTES < kept <= 10 * PAIR_BYTES
+
+
+def test_a_frame_that_two_loops_offer_at_once_is_kept_once(fifty, monkeypatch):
+    pipe = Pipeline(root=fifty["root"], img="rgb", device="cpu", cache="host", threads=1)
+    (supply,), copy, first = pipe._engine.supplies, Cache._copy, []
+
+    def overtaken(cache, block, rows):
+        monkeypatch.undo()
+        pipe.fetch([4, 3])
+        first.extend(supply.shelf.get("img", [3, 4]))
+        return copy(cache, block, rows)
+
+    monkeypatch.setattr(Cache, "_copy", overtaken)
+    pipe.fetch([3, 4, 5])
+    assert list(supply.shelf.get("img", [3, 4])) == first and supply.cached == {3, 4, 5}

@@ -66,8 +66,8 @@ class _Group:
         self.outcomes: dict[int, Outcome] = {}
 
     def add(self, files: Files) -> None:
-        self._buffers.append(upload_shared(files.buffer, self._device))
-        self.held += files.buffer.nbytes
+        self._buffers.append(upload_shared(files.tensor(), self._device))
+        self.held += files.data.nbytes
         for header, rows in read_headers(files):
             if isinstance(header, Header):
                 addresses = self._buffers[-1].data_ptr() + files.offsets[rows]

@@ -41,7 +41,7 @@ class Header(NamedTuple):
 
 def read_headers(files: Files) -> list[tuple[Header | Declined | str, NDArray[np.int64]]]:
     """Each distinct header, with the rows of the files that have it. A string says why they are damaged."""
-    data = files.buffer.numpy()
+    data = files.data
     if files.sizes.min() >= _LENGTH:
         starts = np.ndarray((len(data) - _LENGTH + 1,), f"V{_LENGTH}", data, strides=(1,))[
             files.offsets

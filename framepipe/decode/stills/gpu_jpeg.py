@@ -168,7 +168,7 @@ def why_declined(header: JpegInfo) -> str | None:
 
 def _judge(files: Files) -> Iterator[tuple[int, JpegInfo | Declined | DecodeError]]:
     """The header of each file that was read, or why it goes no further."""
-    buffer = files.buffer.numpy().data
+    buffer = files.data.data
     known, header = b"", None
     for row, (start, size) in enumerate(zip(files.offsets.tolist(), files.sizes.tolist(), strict=True)):
         if row in files.errors:
