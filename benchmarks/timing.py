@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import torch
 
 from benchmarks.trial import Result, Spread, Trial
-from benchmarks.usage import PeakMemory, device_mb, memory_gauge, processor_seconds
+from benchmarks.usage import PeakMemory, device_mb, loader_mb, processor_seconds
 
 
 def whole_epochs(trial: Trial, epoch: Callable[[], Iterable[int]]) -> Result:
@@ -53,7 +53,7 @@ def steady(trial: Trial, batches: Iterator[int], *, burst: int = 1, ahead: int =
 def repeated(trial: Trial, run: Callable[[], int]) -> Result:
     """Time several calls of `run`, which returns how many samples it delivered. Two do if they are long."""
     rates: list[float] = []
-    with PeakMemory(memory_gauge(trial.others_mb)) as memory:
+    with PeakMemory(lambda: loader_mb(trial.others_mb)) as memory:
         busy = processor_seconds()
         begin = start = clock()
         while len(rates) < trial.repeats:

@@ -39,15 +39,12 @@ def resident_mb() -> float:
     return float(psutil.Process().memory_info().rss / MB)
 
 
-def memory_gauge(others_mb: float | None) -> Callable[[], float]:
-    """Measures this process and its workers. `others_mb` is from before any of those started."""
-    workers = psutil.Process().children()
-    if not workers:
-        return resident_mb
+def loader_mb(others_mb: float | None) -> float:
+    """What this process and its workers hold. `others_mb` is from before any of those started."""
     if others_mb is None:
-        return lambda: resident_mb() + sum(worker.memory_info().rss for worker in workers) / MB
+        return resident_mb() + sum(worker.memory_info().rss for worker in psutil.Process().children()) / MB
     # Forked workers share pages, and a batch in their queue is in no process at all: only the machine knows.
-    return lambda: _machine_mb() - others_mb + _sum_mb(_STATUS, "RssFile")
+    return _machine_mb() - others_mb + _sum_mb(_STATUS, "RssFile")
 
 
 def others_mb() -> float | None:

@@ -114,7 +114,5 @@ def test_a_loaders_memory_counts_its_workers_and_their_queue(tmp_path, monkeypat
     machine.write_text("AnonPages: 9000 kB\nShmem: 1000 kB\nShmemHugePages: 0 kB\nCached: 5000 kB\n")
     status.write_text("Name:\tpython\nRssAnon:\t300 kB\nRssFile:\t200 kB\nRssShmem:\t0 kB\n")
     others = usage.others_mb()
-    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as worker:
-        machine.write_text("AnonPages: 10000 kB\nShmem: 1500 kB\nShmemHugePages: 0 kB\nCached: 7000 kB\n")
-        assert usage.memory_gauge(others)() == pytest.approx((300 + 200 + 1000 + 500) * 1024 / 1e6)
-        worker.communicate(b"\n")
+    machine.write_text("AnonPages: 10000 kB\nShmem: 1500 kB\nShmemHugePages: 0 kB\nCached: 7000 kB\n")
+    assert usage.loader_mb(others) == pytest.approx((300 + 200 + 1000 + 500) * 1024 / 1e6)

@@ -94,8 +94,10 @@ def _read_in_parts(request: Request) -> Iterator[list[Picture | DecodeError]]:
         for row, (path, data) in enumerate(zip(files.paths, files.contents(), strict=True)):
             begun = files.errors.get(row) or _begin(path, data.data, request.stream)
             part.append((path, begun))
-            if not isinstance(begun, DecodeError):
-                held += begun.samples.nbytes if isinstance(begun, Picture) else unpacked_bytes(begun)
+            if isinstance(begun, Picture):
+                held += begun.samples.nbytes
+            elif isinstance(begun, PngInfo):  # it may keep its file alive
+                held += max(unpacked_bytes(begun), len(data))
             if 2 * held >= request.scratch_limit:
                 yield _finish(part)
                 part, held = [], 0

@@ -65,7 +65,7 @@ def describe(data: bytes | memoryview) -> PngInfo:
                 stated[key] = _number(name, key, bytes(body[len(key) + 1 :]))
         elif not name[0] & 0x20:  # a capital letter marks a chunk that a reader must understand
             raise ValueError(f"it has an unexpected {_shown(name)} chunk")
-    if not info.compressed:
+    if info.compressed is None:
         raise ValueError("it holds no image data")
     if info.colour_type == PALETTE and len(info.palette) not in range(3, 769, 3):
         raise ValueError("its palette is missing or damaged")

@@ -1,15 +1,30 @@
+import tracemalloc
 import zlib
+from dataclasses import replace
 
 import cv2
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from framepipe.decode.stills.opencv import OpenCv
 from framepipe.decode.stills.png_file import describe
 from framepipe.decode.stills.png_pixels import begin_png, finish_pngs
 from framepipe.errors import DecodeError
-from tests.decode.still_files import ADAM7, chunk, exif, filtered_rows, noise, on_host, png, read_png, samples
+from tests.decode.still_files import (
+    ADAM7,
+    chunk,
+    exif,
+    filtered_rows,
+    noise,
+    on_host,
+    png,
+    read_png,
+    request,
+    samples,
+)
 
 KINDS = [(0, 1, bits) for bits in (1, 2, 4, 8, 16)]
 KINDS += [
@@ -60,6 +75,7 @@ def test_pngsuite_corrupt_files_are_refused_by_name_and_in_silence(data, capfd):
     ("content", "reason"),
     [
         (png(2, 3, STREAM), "too little image data"),
+        (png(2, 2, b""), "too little image data"),
         (png(2, 1, STREAM), "longer than its header says"),
         (png(2, 2, STREAM[:-1] + bytes([STREAM[-1] ^ 1])), "damaged"),
         (png(2, 2, STREAM[:-4]), "damaged"),
@@ -154,3 +170,21 @@ def test_files_decoded_together_are_as_each_alone_and_a_bad_one_spoils_no_other(
             assert isinstance(frame, DecodeError) and str(path) in str(frame) and "filter 5" in str(frame)
         else:
             np.testing.assert_array_equal(samples(frame), values)
+
+
+def test_files_far_larger_than_their_pixels_stay_within_the_scratch_limit(tmp_path):
+    start = png(2, 2, STREAM)[:33]
+    paths = [tmp_path / f"{number}.png" for number in range(16)]
+    for path in paths:
+        path.write_bytes(
+            start + chunk(b"noTe", bytes(1 << 20)) + chunk(b"IDAT", STREAM) + chunk(b"IEND", b"")
+        )
+    decoder, limit = OpenCv(torch.device("cpu"), 1), 6 << 20
+    tracemalloc.start()
+    try:
+        frames = decoder.decode(replace(request(paths, "image"), scratch_limit=limit))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert [samples(frame).ravel().tolist() for frame in frames] == [[1, 2, 3, 0]] * 16
+    assert 1 << 20 < peak <= limit
