@@ -74,19 +74,24 @@ class Video(Joinable):
         with open_output(path, ".mkv") as container:
             container.metadata["RATE"] = str(rate)
             stream: av.VideoStream | None = None
+            count = 0
 
             def add(frame: Frame, number: int) -> None:
-                nonlocal stream
+                nonlocal stream, count
                 picture = self._picture(frame.arrays[0])
                 stream = stream or self._add_stream(container, picture, rate, frame.file)
                 if _kind(picture) != _kind(stream.codec_context):
                     raise self._changed(_kind(stream.codec_context), f"{_kind(picture)} at {frame.file!r}")
                 picture.pts = number
                 container.mux(stream.encode(picture))
+                count += 1
 
             yield add
             if stream:
-                container.mux(stream.encode(None))
+                for packet in stream.encode(None):
+                    if count <= 2:  # too few to reorder, and for x265 to set their decoding times
+                        packet.dts = packet.pts
+                    container.mux(packet)
 
     def join(self, path: str, segments: Sequence[str], timeline: Timeline) -> None:
         with ExitStack() as stack:

@@ -1,3 +1,6 @@
+import ctypes
+import os
+import platform
 from fractions import Fraction
 
 import av
@@ -65,6 +68,17 @@ def numbers(frames):
     return np.round(frames.mean((1, 2, 3)) / 8).astype(int).tolist()
 
 
+@pytest.fixture
+def dirty_heap():
+    """New memory holds 0xFE bytes, so that code which reads it unset goes wrong every time."""
+    if platform.libc_ver()[0] != "glibc":
+        pytest.skip("needs glibc's mallopt")
+    mallopt, m_perturb = ctypes.CDLL(None).mallopt, -6
+    mallopt(m_perturb, 1)
+    yield
+    mallopt(m_perturb, int(os.environ.get("MALLOC_PERTURB_", "0")))
+
+
 def test_yuv_is_bt709_in_limited_range(device):
     rgb = torch.tensor(BARS, dtype=torch.uint8, device=device)[:, :, None, None].expand(-1, -1, 2, 2)
     luma, blue, red = pack_yuv420(rgb).flatten(1)[:, 3:].T.tolist()
@@ -113,6 +127,16 @@ def test_segments_join_in_order_with_a_variable_rate(name, codec, tmp_path):
     assert times == pytest.approx(np.array(ticks) / 1000, abs=2e-5)
     shuffled = [20, 3, 10, 9, 19]
     assert numbers(Pipeline(img=tmp_path / name, device="cpu").fetch(shuffled).img.numpy()) == shuffled
+
+
+@pytest.mark.parametrize(("name", "codec"), [("o.mp4", "h264"), ("o.mp4", "hevc"), ("o.mkv", "hevc")])
+@pytest.mark.parametrize("count", [1, 2, 3, 6, 7, 8])
+def test_a_segment_may_hold_only_a_frame_or_two(name, codec, count, tmp_path, dirty_heap):
+    clip = make_clip(tmp_path / "in.mkv", range(count), Fraction(1, 25))
+    run(Pipeline(img=clip, output={"img": {"path": tmp_path / name, "codec": codec, "segment_frames": 5}}))
+    frames, times = read_video(tmp_path / name)
+    assert numbers(frames) == list(range(count))
+    assert times == pytest.approx(np.arange(count) / 25)
 
 
 @pytest.mark.parametrize(
