@@ -63,6 +63,6 @@ class Frame(NamedTuple):
     row: int
 
 
-def frames_of(block: Block, rows: Iterable[int]) -> Iterator[Frame]:
-    """These frames, made without running any Python for each."""
-    return map(tuple.__new__, repeat(Frame), zip(repeat(block), rows))
+def frames_of(blocks: Iterable[Block | None], rows: Iterable[int | None]) -> Iterator[Frame]:
+    """A frame for each block and row, made without running any Python for each. None marks a missing one."""
+    return map(tuple.__new__, repeat(Frame), zip(blocks, rows, strict=True))

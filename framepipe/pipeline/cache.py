@@ -29,7 +29,8 @@ class Cache:
             self._room -= len(fresh) * each
         if not fresh:
             return
-        copies = [self._copy(block, [frames[frame] for frame in fresh]) for block in blocks]
+        chosen = [frames[frame] for frame in fresh]
+        copies = [self._copy(block, chosen) for block in blocks]
         with self._lock:  # another loop may have kept some meanwhile, and a third be reading those
             rows = {frame: row for row, frame in enumerate(fresh) if frame not in supply.cached}
             for stream, copy in zip(supply.streams, copies, strict=True):

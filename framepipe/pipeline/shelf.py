@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import repeat
 
-from framepipe.decode.block import Block, Frame
+from framepipe.decode.block import Block, Frame, frames_of
 
 
 class Shelf:
@@ -19,11 +18,10 @@ class Shelf:
         self._rows: defaultdict[str, dict[int, int]] = defaultdict(dict)
 
     def put(self, stream: str, block: Block, rows: dict[int, int]) -> None:
-        """Keep these frames (number: row) of a block. None may be here already, if a thread is reading."""
+        """Keep these frames (number: row) of a block. While a thread reads, they must all be new ones."""
         self._rows[stream].update(rows)
         self._blocks[stream].update(dict.fromkeys(rows, block))
 
     def get(self, stream: str, frames: Sequence[int]) -> Iterator[Frame]:
-        """The frames, made without running any Python for each. One that is not here has no block."""
-        blocks, rows = map(self._blocks[stream].get, frames), map(self._rows[stream].get, frames)
-        return map(tuple.__new__, repeat(Frame), zip(blocks, rows, strict=True))
+        """A frame that is not here has no block."""
+        return frames_of(map(self._blocks[stream].get, frames), map(self._rows[stream].get, frames))

@@ -91,7 +91,7 @@ class _Group:
         self.held = 0
 
     def _judge(self, rows: list[int], block: Block, verdicts: NDArray[np.void]) -> None:
-        self.outcomes.update(zip(rows, frames_of(block, range(len(rows))), strict=True))
+        self.outcomes.update(zip(rows, frames_of([block] * len(rows), range(len(rows))), strict=True))
         for at in np.flatnonzero(verdicts["fault"] | verdicts["has_notes"]).tolist():
             path, fault = self._paths[rows[at]], verdicts["fault"][at]
             self.outcomes[rows[at]] = (
