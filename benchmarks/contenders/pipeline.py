@@ -41,8 +41,11 @@ def load(
 
     with pipeline:
         result = whole_epochs(trial, epoch)
-        result.decoders = pipeline.stats()["frames"]
+        stats = pipeline.stats()
+    result.decoders = stats["frames"]
     result.figures["catalog_mb"] = catalog_mb
+    # Where the time went, the warm-up included: it tells what limits a case that misses its target.
+    result.figures |= {f"{stage}_s": seconds for stage, seconds in stats["seconds"].items()}
     if not keys.get("shuffle"):
         _check_order(files, trial.batch_size)
     if not keys.get("transforms"):  # a plain decode cannot know the random draws
