@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from framepipe.errors import ConfigError, DecodeError, DeviceError, Error, OutputError, PairingError
 
 if TYPE_CHECKING:
+    from framepipe.adapters.prefetch import prefetch
+    from framepipe.adapters.resident import resident
     from framepipe.batch import Batch
-    from framepipe.pipeline.pipeline import Pipeline
-    from framepipe.pipeline.prefetch import prefetch
-    from framepipe.pipeline.resident import resident
+    from framepipe.loader.pipeline import Pipeline
 
 __version__ = "0.1.0"
 
@@ -29,9 +29,9 @@ __all__ = [
 # These import torch, which takes seconds that `framepipe --help` should not spend.
 _LAZY = {
     "Batch": "framepipe.batch",
-    "Pipeline": "framepipe.pipeline.pipeline",
-    "prefetch": "framepipe.pipeline.prefetch",
-    "resident": "framepipe.pipeline.resident",
+    "Pipeline": "framepipe.loader.pipeline",
+    "prefetch": "framepipe.adapters.prefetch",
+    "resident": "framepipe.adapters.resident",
 }
 
 if not TYPE_CHECKING:

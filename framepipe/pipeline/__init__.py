@@ -1,5 +1,9 @@
-"""Threads, bounded read-ahead, order and shutdown.
+"""The import paths of release 0.1, which programs and pickles may name."""
 
-A `Pipeline` makes a `Loop` for each epoch. The loop has a `Feed` for each source, which plans `Job`s
-ahead of the consumer; `Workers` run them, and the consumer's own thread assembles each batch.
-"""
+import sys
+
+from framepipe.adapters import prefetch, resident
+from framepipe.loader import explain, pipeline, stats
+
+for _module in (explain, pipeline, prefetch, resident, stats):
+    sys.modules[f"{__name__}.{_module.__name__.rpartition('.')[2]}"] = _module

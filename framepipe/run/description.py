@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from framepipe import __version__
-from framepipe.pipeline.pipeline import Pipeline
+from framepipe.loader.pipeline import Pipeline
 from framepipe.process.chain import describe_steps
 
 # These say how the work is done, or how faults are met: one may well change them to get a run finished.

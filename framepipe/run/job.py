@@ -15,7 +15,7 @@ from framepipe.batch import Batch
 from framepipe.device.host import free_memory, usable_cores
 from framepipe.device.transfer import wait
 from framepipe.errors import DecodeError, OutputError
-from framepipe.pipeline.pipeline import Pipeline, spare_the_host
+from framepipe.loader.pipeline import Pipeline, spare_the_host
 from framepipe.process.chain import Chain
 from framepipe.run.description import describe, differences
 from framepipe.run.samples import Samples

@@ -11,7 +11,7 @@ import torch
 from framepipe.config.schema import Config, Shard
 from framepipe.device.resolve import resolve_device
 from framepipe.errors import ConfigError, DecodeError
-from framepipe.pipeline.pipeline import Pipeline
+from framepipe.loader.pipeline import Pipeline
 from framepipe.run.job import Advance, Job, Report
 from framepipe.schedule.ranks import Rank, launched_rank
 

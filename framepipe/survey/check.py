@@ -12,7 +12,7 @@ from framepipe.catalog.catalog import ABSENT, Catalog
 from framepipe.catalog.patterns import some
 from framepipe.config.schema import Config
 from framepipe.errors import DecodeError, Error
-from framepipe.pipeline.pipeline import Pipeline
+from framepipe.loader.pipeline import Pipeline
 from framepipe.survey.depth_health import DepthHealth
 from framepipe.survey.report import Fault, Report, StreamReport
 from framepipe.survey.sampling import Progress, frame_by_frame, no_progress, spread

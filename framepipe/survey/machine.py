@@ -18,7 +18,7 @@ from framepipe.catalog.source import Media
 from framepipe.decode.choose import DECODERS, decoder_class, open_decoder
 from framepipe.device.host import usable_cores
 from framepipe.errors import DeviceError
-from framepipe.pipeline.pipeline import Pipeline
+from framepipe.loader.pipeline import Pipeline
 
 _SIDE = 256  # above NVDEC's smallest
 _COLOUR = (200, 40, 90)  # saturated, so that swapped channels or a wrong matrix show

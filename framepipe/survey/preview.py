@@ -11,7 +11,7 @@ from framepipe.batch import Batch
 from framepipe.config.output import VIDEO_SUFFIXES, literal
 from framepipe.config.schema import Config
 from framepipe.errors import ConfigError, DecodeError
-from framepipe.pipeline.pipeline import Pipeline
+from framepipe.loader.pipeline import Pipeline
 from framepipe.process.colormap import Colorize, colorize
 from framepipe.survey.depth_health import in_metres
 from framepipe.survey.sampling import Progress, frame_by_frame, no_progress, spread

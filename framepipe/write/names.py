@@ -12,7 +12,7 @@ from framepipe.config.output import VIDEO_SUFFIXES, literal
 from framepipe.errors import OutputError
 
 if TYPE_CHECKING:
-    from framepipe.pipeline.pipeline import Pipeline
+    from framepipe.loader.pipeline import Pipeline
 
 _FRAME = re.compile(r"(.*)#(\d+)", re.DOTALL)
 _Identity = tuple[int, int] | str | None

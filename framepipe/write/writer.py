@@ -34,7 +34,7 @@ from framepipe.write.outlets import (
 from framepipe.write.timeline import Timeline, make_timeline
 
 if TYPE_CHECKING:
-    from framepipe.pipeline.pipeline import Pipeline
+    from framepipe.loader.pipeline import Pipeline
 
 _Sample = tuple[str, str, float]
 """File, sequence and timestamp."""

@@ -2,7 +2,7 @@ import pytest
 
 from framepipe import Pipeline
 from framepipe.convert import spread
-from tests.pipeline import numbered
+from tests.loader import numbered
 
 
 @pytest.mark.parametrize("piece", [1, 10_000, 10**9])

@@ -16,8 +16,8 @@ from PIL import Image
 
 from framepipe import ConfigError, DecodeError, DeviceError, Pipeline
 from framepipe.decode.cuda_png import decoder as cuda_png
-from tests.pipeline import numbered
-from tests.pipeline.numbered import assert_right, delivered
+from tests.loader import numbered
+from tests.loader.numbered import assert_right, delivered
 
 
 @pytest.mark.parametrize("batch_size", [1, 7, 64])

@@ -12,14 +12,14 @@ from framepipe.catalog.source import Media, Source
 from framepipe.decode.block import Frame
 from framepipe.decode.protocol import Request
 from framepipe.errors import DecodeError
-from framepipe.pipeline.job import Job
-from framepipe.pipeline.route import Router
-from framepipe.pipeline.supply import Supply
-from framepipe.pipeline.workers import Workers
+from framepipe.loader.job import Job
+from framepipe.loader.route import Router
+from framepipe.loader.supply import Supply
+from framepipe.loader.workers import Workers
 
 if TYPE_CHECKING:
     from framepipe.catalog.video.index import VideoIndex
-    from framepipe.pipeline.engine import Engine
+    from framepipe.loader.engine import Engine
 
 _Strand = tuple[Media, int, int]
 """Frames that can share a request: a kind of still, or a clip and the keyframe that they follow."""

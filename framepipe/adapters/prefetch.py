@@ -11,11 +11,11 @@ from typing import Any
 
 import torch
 
+from framepipe.adapters.arguments import check_count, check_device
+from framepipe.adapters.nested import map_tensors
 from framepipe.device.conveyor import Conveyor, Parcel
 from framepipe.device.resolve import resolve_device
 from framepipe.errors import ConfigError
-from framepipe.pipeline.arguments import check_count, check_device
-from framepipe.pipeline.nested import map_tensors
 
 # Not state_dict: the source's would count batches that were read ahead and never delivered.
 _PASSED_THROUGH = frozenset({"batch_sampler", "batch_size", "dataset", "sampler", "set_epoch"})

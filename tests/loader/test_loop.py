@@ -13,8 +13,8 @@ import torch
 
 from framepipe import DecodeError, Error, Pipeline
 from framepipe.decode.block import Block, Frame
-from tests.pipeline import numbered
-from tests.pipeline.numbered import assert_right, delivered
+from tests.loader import numbered
+from tests.loader.numbered import assert_right, delivered
 
 
 def resources(device):

@@ -7,7 +7,7 @@ import torch
 
 from framepipe.decode.block import Block
 from framepipe.device.transfer import wait
-from framepipe.pipeline.supply import Supply
+from framepipe.loader.supply import Supply
 
 
 class Cache:

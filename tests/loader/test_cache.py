@@ -3,9 +3,9 @@ import shutil
 import pytest
 
 from framepipe import Pipeline
-from framepipe.pipeline.cache import Cache
-from tests.pipeline import numbered
-from tests.pipeline.numbered import delivered
+from framepipe.loader.cache import Cache
+from tests.loader import numbered
+from tests.loader.numbered import delivered
 
 PAIR_BYTES = 24 * 32 * 5  # 8-bit colour, and depth as 16-bit codes
 

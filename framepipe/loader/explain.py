@@ -9,10 +9,10 @@ from framepipe.catalog.source import Media
 from framepipe.decode.choose import candidates
 from framepipe.decode.protocol import Declined, Request
 from framepipe.device.transfer import side_stream
-from framepipe.pipeline.supply import Supply
+from framepipe.loader.supply import Supply
 
 if TYPE_CHECKING:
-    from framepipe.pipeline.engine import Engine
+    from framepipe.loader.engine import Engine
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from framepipe.config.load import load_config
 from framepipe.config.schema import Config
 from framepipe.device.resolve import resolve_device
 from framepipe.errors import ConfigError
-from framepipe.pipeline.engine import Engine
-from framepipe.pipeline.explain import Explanations, explain
-from framepipe.pipeline.loop import Loop, close_loops, plan_of
-from framepipe.pipeline.stats import Stats
-from framepipe.pipeline.supply import find_supplies
+from framepipe.loader.engine import Engine
+from framepipe.loader.explain import Explanations, explain
+from framepipe.loader.loop import Loop, close_loops, plan_of
+from framepipe.loader.stats import Stats
+from framepipe.loader.supply import find_supplies
 from framepipe.schedule.ranks import worker
 from framepipe.schedule.sampler import sample_number
 from framepipe.schedule.schedule import Schedule

@@ -6,15 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe.config.schema import Window
-from framepipe.pipeline.feed import Feed
-from framepipe.pipeline.pace import Pace
-from framepipe.pipeline.route import Router
-from framepipe.pipeline.workers import Workers
+from framepipe.loader.feed import Feed
+from framepipe.loader.pace import Pace
+from framepipe.loader.route import Router
+from framepipe.loader.workers import Workers
 from framepipe.schedule.plan import Plan
 from framepipe.schedule.schedule import Schedule
 
 if TYPE_CHECKING:
-    from framepipe.pipeline.engine import Engine
+    from framepipe.loader.engine import Engine
 
 _LEAST_LEAD = 2  # batches
 _LEAD_S = 1.0

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.pipeline import numbered
+from tests.loader import numbered
 
 
 @pytest.fixture(params=numbered.PNG_ROUTES)

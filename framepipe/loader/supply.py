@@ -10,7 +10,7 @@ from framepipe.catalog.source import Media, Source
 from framepipe.config.schema import Config
 from framepipe.config.stream import Stream
 from framepipe.decode.choose import check_choice
-from framepipe.pipeline.shelf import Shelf
+from framepipe.loader.shelf import Shelf
 
 
 @dataclass(eq=False)

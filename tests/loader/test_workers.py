@@ -1,6 +1,6 @@
 import threading
 
-from framepipe.pipeline.workers import Workers
+from framepipe.loader.workers import Workers
 
 
 def test_a_task_runs_among_no_more_than_its_lanes_though_the_crew_has_more_threads():

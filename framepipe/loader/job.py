@@ -19,13 +19,13 @@ from framepipe.decode.block import Block, Frame
 from framepipe.decode.protocol import Appetite, Declined, Decoder, Request
 from framepipe.device.transfer import adopt, side_stream, upload_shared
 from framepipe.errors import DecodeError, DeviceError
-from framepipe.pipeline.gather import gather, joined
-from framepipe.pipeline.shelf import Shelf
-from framepipe.pipeline.supply import Supply
+from framepipe.loader.gather import gather, joined
+from framepipe.loader.shelf import Shelf
+from framepipe.loader.supply import Supply
 
 if TYPE_CHECKING:
-    from framepipe.pipeline.engine import Engine
-    from framepipe.pipeline.workers import Workers
+    from framepipe.loader.engine import Engine
+    from framepipe.loader.workers import Workers
 
 
 @dataclass(frozen=True)

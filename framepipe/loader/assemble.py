@@ -18,9 +18,9 @@ from framepipe.convert.spread import Spread
 from framepipe.decode.block import Block, Frame
 from framepipe.device.transfer import upload
 from framepipe.errors import DecodeError
-from framepipe.pipeline.gather import gather, joined
-from framepipe.pipeline.stats import Stats
-from framepipe.pipeline.workers import Workers
+from framepipe.loader.gather import gather, joined
+from framepipe.loader.stats import Stats
+from framepipe.loader.workers import Workers
 from framepipe.transforms.chain import Transforms
 
 

@@ -8,11 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from framepipe.adapters.arguments import check_count, check_device
+from framepipe.adapters.nested import as_tensor
 from framepipe.device.resolve import resolve_device
 from framepipe.device.transfer import upload
 from framepipe.errors import ConfigError, DeviceError
-from framepipe.pipeline.arguments import check_count, check_device
-from framepipe.pipeline.nested import as_tensor
 from framepipe.schedule.plan import deal_samples, share
 from framepipe.schedule.ranks import resolve_rank
 from framepipe.schedule.shuffle import shuffle as shuffled

@@ -13,11 +13,11 @@ from framepipe.decode.choose import Decoders
 from framepipe.device.host import free_memory, usable_cores
 from framepipe.device.resolve import resolve_device
 from framepipe.device.turns import Turns
-from framepipe.pipeline.assemble import Assembler
-from framepipe.pipeline.cache import Cache
-from framepipe.pipeline.pace import Pace
-from framepipe.pipeline.stats import Stats
-from framepipe.pipeline.supply import find_supplies
+from framepipe.loader.assemble import Assembler
+from framepipe.loader.cache import Cache
+from framepipe.loader.pace import Pace
+from framepipe.loader.stats import Stats
+from framepipe.loader.supply import find_supplies
 from framepipe.schedule.ranks import local_ranks
 
 _HOST = torch.device("cpu")

@@ -19,17 +19,17 @@ from framepipe.batch import Batch
 from framepipe.decode.block import Frame
 from framepipe.device.transfer import Backlog
 from framepipe.errors import DecodeError, Error
-from framepipe.pipeline.assemble import Samples
-from framepipe.pipeline.job import out_of_memory
-from framepipe.pipeline.pace import Pace
-from framepipe.pipeline.read_ahead import ReadAhead
-from framepipe.pipeline.workers import Workers
+from framepipe.loader.assemble import Samples
+from framepipe.loader.job import out_of_memory
+from framepipe.loader.pace import Pace
+from framepipe.loader.read_ahead import ReadAhead
+from framepipe.loader.workers import Workers
 from framepipe.schedule.plan import Plan, deal_samples
 from framepipe.schedule.ranks import Rank
 from framepipe.schedule.schedule import Schedule
 
 if TYPE_CHECKING:
-    from framepipe.pipeline.engine import Engine
+    from framepipe.loader.engine import Engine
 
 _log = logging.getLogger("framepipe")
 _running: "weakref.WeakSet[Loop]" = weakref.WeakSet()

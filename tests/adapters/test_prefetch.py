@@ -214,7 +214,7 @@ def test_break_ends_the_thread_and_loses_nothing_of_a_generator(device):
 
 
 def test_break_does_not_wait_for_a_stuck_source_but_the_next_loop_does(monkeypatch):
-    monkeypatch.setattr("framepipe.pipeline.prefetch._PATIENCE_S", 0.01)
+    monkeypatch.setattr("framepipe.adapters.prefetch._PATIENCE_S", 0.01)
     stuck, freed, events = threading.Event(), threading.Event(), []
 
     class Source:

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 from framepipe.catalog.source import Media
 from framepipe.decode.protocol import Appetite, Decoder
-from framepipe.pipeline.job import Step
-from framepipe.pipeline.supply import Supply
+from framepipe.loader.job import Step
+from framepipe.loader.supply import Supply
 
 if TYPE_CHECKING:
     from framepipe.catalog.video.index import VideoIndex
-    from framepipe.pipeline.engine import Engine
-    from framepipe.pipeline.pace import Pace
+    from framepipe.loader.engine import Engine
+    from framepipe.loader.pace import Pace
 
 _FEW_PER_THREAD = 4
 _LEAST_GROUPS = 3  # in flight, so that reading, decoding and delivering overlap

@@ -1,6 +1,6 @@
 import pytest
 
-from framepipe.pipeline.pace import Pace
+from framepipe.loader.pace import Pace
 
 
 def run(pace, rate, batches):
