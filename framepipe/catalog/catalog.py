@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from framepipe import storage
 from framepipe.catalog.names import distinctive
 from framepipe.catalog.source import Source, span_of
 
@@ -56,7 +57,7 @@ class Catalog:
             files, numbers = source.locate(frames[frames != ABSENT])
             used, order = np.unique(files, return_inverse=True)
             paths = [source.paths[file] for file in used.tolist()]
-            sizes = [str(os.path.getsize(path)) for path in paths[:1] if os.path.exists(path)]
+            sizes = [str(storage.stat(path).size) for path in paths[:1] if storage.exists(path)]
             digest.update("\0".join([name, *sizes, *distinctive(paths)]).encode(errors="surrogatepass"))
             digest.update(
                 np.concatenate([order, numbers, np.flatnonzero(frames == ABSENT)], dtype="<i8").data

@@ -11,6 +11,7 @@ from itertools import islice, permutations
 import numpy as np
 from numpy.typing import NDArray
 
+from framepipe import storage
 from framepipe.catalog.findings import Findings
 from framepipe.catalog.listing import Existing, Listing, is_frame, of_paths
 from framepipe.catalog.match import SECONDS
@@ -78,7 +79,7 @@ def listing_from(name: str, path: str, root: str, config: Config, findings: Find
 
 
 def _read(key: str, path: str, finders: Iterable[_Finder]) -> _Lines:
-    if not os.path.exists(path):
+    if not storage.exists(path):
         raise not_found(key, path, "The path is relative to root.")
     text = read_text(path, MAX_BYTES)
     split = _splitter([line for _, line in islice(content_lines(text), 10)], finders)

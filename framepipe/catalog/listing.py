@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from framepipe import storage
 from framepipe.catalog.names import decimal_times, distinctive, natural_order, stems_of
 from framepipe.catalog.patterns import expand, not_found, scan, some
 from framepipe.catalog.source import Media
@@ -156,10 +157,12 @@ class Existing:
     def __contains__(self, path: str) -> bool:
         folder, _, name = path.rpartition(os.sep)
         if folder not in self._folders:
-            self._folders[folder] = set(scan(folder + os.sep)[0] if os.path.isdir(folder + os.sep) else ())
+            self._folders[folder] = set(
+                scan(folder + os.sep)[0] if storage.is_folder(folder + os.sep) else ()
+            )
         names = self._folders[folder]
         # The file system may ignore case, or the name may be one that `scan` leaves out.
-        return name in names or os.path.isfile(path)
+        return name in names or storage.is_file(path)
 
 
 def _listed(name: str, entries: Sequence[str], root: str) -> list[str]:

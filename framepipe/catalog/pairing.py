@@ -6,6 +6,7 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
+from framepipe import storage
 from framepipe.catalog import names
 from framepipe.catalog.catalog import ABSENT
 from framepipe.catalog.findings import Findings
@@ -158,4 +159,4 @@ def _refuse_one_still_for_both(img: Listing, depth: Listing, config: Config) -> 
 
 
 def _same_folder(one: str, two: str) -> bool:
-    return os.path.realpath(os.path.dirname(one)) == os.path.realpath(os.path.dirname(two))
+    return storage.resolve(os.path.dirname(one)) == storage.resolve(os.path.dirname(two))

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from difflib import get_close_matches
 from pathlib import PurePath
 
+from framepipe import storage
 from framepipe.catalog.names import natural_order
 from framepipe.errors import ConfigError
 
 _SPECIAL = re.compile(r"[*?\[]|\{.*,.*\}|%[0-9]*d")
 _NUMBER = re.compile(r"%%|%([0-9]{0,3})d")
 _CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
-_EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z0-9]{2,3}$")
 _MAX_CHOICES = 256
 # What Windows, macOS and file servers leave in folders. Names that start with a dot go too.
 _LITTER = frozenset({"Thumbs.db", "desktop.ini", "__MACOSX", "@eaDir", "$RECYCLE.BIN"})
@@ -26,14 +26,8 @@ def is_pattern(path: str) -> bool:
 
 def scan(folder: str) -> tuple[list[str], list[str]]:
     """The names of a folder's files and of its folders, unsorted, without asking about each file."""
-    files, folders = [], []
     try:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.is_file(follow_symlinks=False) or not _is_folder(entry):
-                    files.append(entry.name)
-                else:
-                    folders.append(entry.name)
+        files, folders = storage.list_folder(folder)
     except OSError as error:
         raise ConfigError(f"The folder '{folder}' can't be read: {error.strerror}") from None
     return _tidy(files), _tidy(folders)
@@ -41,8 +35,8 @@ def scan(folder: str) -> tuple[list[str], list[str]]:
 
 def expand(pattern: str) -> tuple[list[str], list[str]]:
     """The files and the folders that an absolute path or pattern names, each in natural order."""
-    if os.path.exists(pattern):
-        return ([], [pattern]) if os.path.isdir(pattern) else ([pattern], [])
+    if kind := storage.kind_of(pattern):
+        return ([], [pattern]) if kind == "folder" else ([pattern], [])
     anchor, *parts = PurePath(pattern).parts
     files: list[str] = []
     folders = [anchor]
@@ -60,14 +54,17 @@ def expand(pattern: str) -> tuple[list[str], list[str]]:
 def not_found(key: str, path: str, *advice: str) -> ConfigError:
     """The error for a path or pattern that names nothing, which says how far it is right."""
     folder, wrong = path, ""
-    while not os.path.isdir(folder) and os.path.dirname(folder) != folder:
+    while not storage.is_folder(folder) and os.path.dirname(folder) != folder:
         folder, wrong = os.path.split(folder)
     if re.search("[\x00-\x1f]", path):
         hint = "It holds a control character. Write a Windows path with /, or in Python as r'C:\\...'."
     elif re.search(r"\w://?\w", path[2:]) and ":" in wrong:
         hint = "Paths are local files, and this looks like a URL or another system's drive."
     else:
-        files, folders = scan(folder) if os.access(folder, os.R_OK) else ([], [])
+        try:
+            files, folders = scan(folder)
+        except ConfigError:
+            files, folders = [], []
         names = [*natural_order(folders), *natural_order(files)]
         by_lower = {name.lower(): name for name in names[:1000]}
         nearest = [] if is_pattern(wrong) else get_close_matches(wrong.lower(), by_lower, 1)
@@ -83,19 +80,14 @@ def some(names: list[str], total: int | None = None) -> str:
     return ", ".join(names[:5]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    # Following a link costs a call, which a link that is named like a file is spared.
-    return entry.is_dir(follow_symlinks=not _EXTENSION.search(entry.name))
-
-
 def _tidy(names: list[str]) -> list[str]:
     return [name for name in names if name[0] != "." and name not in _LITTER]
 
 
 def _matches(folder: str, part: str) -> tuple[list[str], list[str]]:
     literal = os.path.join(folder, part)
-    if os.path.exists(literal):
-        return ([], [literal]) if os.path.isdir(literal) else ([literal], [])
+    if kind := storage.kind_of(literal):
+        return ([], [literal]) if kind == "folder" else ([literal], [])
     if not is_pattern(part):
         return [], []
     listed = scan(folder)
@@ -142,5 +134,5 @@ def _tree(folder: str) -> list[str]:
     found = [folder]
     for name in natural_order(scan(folder)[1]):
         below = os.path.join(folder, name)
-        found += [below] if os.path.islink(below) else _tree(below)
+        found += [below] if storage.is_link(below) else _tree(below)
     return found

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from framepipe import storage
 from framepipe.catalog.catalog import ABSENT
 from framepipe.catalog.findings import Findings
 from framepipe.catalog.list_file import LIST_SUFFIXES, listing_from, listings_from
@@ -15,7 +16,8 @@ from framepipe.catalog.pairing import Rows, pair_streams
 from framepipe.catalog.patterns import expand, not_found, some
 from framepipe.catalog.source import Media
 from framepipe.catalog.stacks import stack_length
-from framepipe.catalog.video.index import VIDEO_SUFFIXES, Indexes, index_all
+from framepipe.catalog.video.cache import Indexes, index_all
+from framepipe.catalog.video.index import VIDEO_SUFFIXES
 from framepipe.config.layer import absolute
 from framepipe.config.pair import Pair
 from framepipe.config.schema import Config
@@ -43,7 +45,7 @@ def find_sequences(config: Config, findings: Findings) -> Iterator[Sequence]:
     for root, name in zip(roots, _root_names(roots), strict=True):
         with findings.noting():
             clip = None
-            if os.path.isfile(root):
+            if storage.is_file(root):
                 clip, root, name = root, os.path.dirname(root), os.path.splitext(name)[0]
             listings, aligned = _list_root(root, clip, config, findings)
             if clip and "img" in listings and listings["img"].paths != [clip]:
@@ -97,7 +99,7 @@ def _list_root(
         with findings.noting():
             if name in from_list:
                 listings[name] = from_list[name]
-            elif path.lower().endswith(LIST_SUFFIXES) and os.path.isfile(absolute(path, root)):
+            elif path.lower().endswith(LIST_SUFFIXES) and storage.is_file(absolute(path, root)):
                 listings[name] = listing_from(name, path, root, config, findings)
             elif clip and clip in expand(absolute(path, root))[0]:
                 listings[name] = of_paths(name, stream, clip, [clip])

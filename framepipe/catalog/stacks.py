@@ -2,7 +2,6 @@
 
 import ast
 import math
-import os
 import re
 import struct
 import zipfile
@@ -10,10 +9,12 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from io import BufferedIOBase
 from typing import IO, Any
 
 import numpy as np
 
+from framepipe import storage
 from framepipe.config.stream import Stream
 from framepipe.errors import DecodeError
 
@@ -37,7 +38,7 @@ _USUAL_KEYS = {
 class Array:
     """An open array, of which only the header has been read."""
 
-    file: IO[bytes]
+    file: IO[bytes] | BufferedIOBase
     start: int
     """Where the values begin in `file`."""
     dtype: np.dtype[Any]
@@ -81,8 +82,8 @@ def unreadable(name: str, error: BaseException) -> DecodeError:
 @contextmanager
 def open_array(path: str, stream: Stream) -> Iterator[Array]:
     """The stream's array in a `.npy` or `.npz` file, going by its content. Raises one of `READ_ERRORS`."""
-    with open(path, "rb") as file:
-        size, zipped = os.fstat(file.fileno()).st_size, file.read(2) == b"PK"
+    with storage.open_file(path) as file:
+        size, zipped = storage.stat(path).size, file.read(2) == b"PK"
         file.seek(0)
         if not zipped:
             yield _read_header(file, size, None)
@@ -109,7 +110,7 @@ def _choose(members: list[str], stream: Stream) -> str:
     raise ValueError(f"{fault}; set `key` to one of {', '.join(keys[:20])}")
 
 
-def _read_header(file: IO[bytes], size: int, member: zipfile.ZipInfo | None) -> Array:
+def _read_header(file: IO[bytes] | BufferedIOBase, size: int, member: zipfile.ZipInfo | None) -> Array:
     # numpy's own reader takes a header of any claimed length into memory before it checks that length.
     lead = file.read(8)
     if len(lead) < 8 or lead[:6] != _MAGIC or lead[6] not in (1, 2, 3):

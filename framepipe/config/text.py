@@ -1,9 +1,9 @@
 """Text files, however their editor saved them."""
 
 import codecs
-import os
 import re
 
+from framepipe import storage
 from framepipe.errors import ConfigError
 
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
@@ -20,13 +20,13 @@ _SPACING = re.compile(r"(^|[:,-])[ \xa0]+", re.MULTILINE)
 def read_text(path: str, limit: int) -> str:
     """A file of at most `limit` bytes, with every line ending as a line feed."""
     try:
-        with open(path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
+        size = storage.stat(path).size
+        with storage.open_file(path) as file:
             data = b"" if size > limit else file.read(size or limit)  # A pipe has no size.
     except FileNotFoundError:
         raise ConfigError(f"'{path}' does not exist", "Check the path.") from None
     except (OSError, ValueError) as error:
-        reason = "it is a folder" if os.path.isdir(path) else getattr(error, "strerror", error)
+        reason = "it is a folder" if storage.is_folder(path) else getattr(error, "strerror", error)
         raise ConfigError(f"'{path}' can't be read: {reason}", "Give the path of a text file.") from None
     if size > limit:
         raise ConfigError(

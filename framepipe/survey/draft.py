@@ -5,6 +5,7 @@ import re
 import textwrap
 from dataclasses import dataclass, field
 
+from framepipe import storage
 from framepipe.catalog.build import examine
 from framepipe.catalog.names import natural_order
 from framepipe.catalog.patterns import expand, scan
@@ -152,7 +153,7 @@ def _unused(layout: Layout) -> list[str]:
 
 
 def _described(series: Series) -> str:
-    clips = series.media == Media.VIDEO and not os.path.isfile(os.path.join(series.folder, series.pattern))
+    clips = series.media == Media.VIDEO and not storage.is_file(os.path.join(series.folder, series.pattern))
     return f"{counted(series.frames, 'clip' if clips else 'frame')}; {series.format}"
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from itertools import product, zip_longest
 
+from framepipe import storage
 from framepipe.catalog.names import natural_order
 from framepipe.catalog.patterns import expand, not_found, scan, some
 from framepipe.errors import ConfigError
@@ -41,9 +42,9 @@ class Layout:
 
 def recognise(top: str) -> Layout:
     """The layout of the data in or below an absolute path."""
-    if os.path.isfile(top):
+    if storage.is_file(top):
         raise ConfigError(f"'{top}' is a file, not a folder.", "Give init the folder that holds it.")
-    if not os.path.isdir(top):
+    if not storage.is_folder(top):
         raise not_found("init", top)
     for folder, (preset, marks) in product(walk(top), MARKS.items()):
         if _holds(folder, marks):

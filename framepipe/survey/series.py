@@ -16,8 +16,8 @@ from framepipe.catalog.names import natural_order
 from framepipe.catalog.patterns import scan
 from framepipe.catalog.source import Media
 from framepipe.catalog.stacks import stack_length
+from framepipe.catalog.video.cache import load_index
 from framepipe.catalog.video.file import open_video
-from framepipe.catalog.video.index import load_index
 from framepipe.config.stream import Stream
 from framepipe.convert.finish import Finisher
 from framepipe.convert.unpack import unpack

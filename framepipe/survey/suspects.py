@@ -5,6 +5,7 @@ import os
 import numpy as np
 from numpy.typing import NDArray
 
+from framepipe import storage
 from framepipe.catalog.source import Media, Source
 from framepipe.catalog.video.index import VideoIndex
 from framepipe.decode.stills.png_file import SIGNATURE
@@ -42,7 +43,7 @@ def _damaged(video: VideoIndex) -> NDArray[np.int64]:
 def _header_if_whole(path: str, media: Media) -> bytes | None:
     first, last = _ENDS.get(media, (b"", b""))
     try:
-        with open(path, "rb", buffering=0) as file:
+        with storage.open_file(path) as file:
             head = file.read(_PNG_HEADER.stop)
             file.seek(-len(last), os.SEEK_END)
             if not head or not head.startswith(first) or file.read() != last:

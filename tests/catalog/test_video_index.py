@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from framepipe import ConfigError, DecodeError
 from framepipe.catalog.video import nal
 from framepipe.catalog.video import scan as video_scan
+from framepipe.catalog.video.cache import load_index
 from framepipe.catalog.video.damage import first_break
-from framepipe.catalog.video.index import load_index
 from tests.decode.clips import KINDS, write
 
 
@@ -29,7 +29,9 @@ def scans(monkeypatch, tmp_path):
     """The paths that were scanned, with an empty cache."""
     monkeypatch.setenv("FRAMEPIPE_CACHE", str(tmp_path / "cache"))
     paths, scan = [], video_scan.scan
-    monkeypatch.setattr(video_scan, "scan", lambda path, track: paths.append(path) or scan(path, track))
+    monkeypatch.setattr(
+        "framepipe.catalog.video.cache.scan", lambda path, track: paths.append(path) or scan(path, track)
+    )
     return paths
 
 

@@ -8,7 +8,7 @@ import av
 import numpy as np
 
 from framepipe.catalog.source import Media
-from framepipe.catalog.video.index import load_index
+from framepipe.catalog.video.cache import load_index
 from framepipe.config.stream import Stream
 from framepipe.decode.protocol import Request
 

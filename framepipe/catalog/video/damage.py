@@ -1,8 +1,9 @@
 """Damage that FFmpeg passes over in silence: a break in the container, and a failed FFV1 checksum."""
 
-import os
 import zlib
-from typing import BinaryIO
+from io import BufferedIOBase
+
+from framepipe import storage
 
 _SEGMENT, _CLUSTER = 0x18538067, 0x1F43B675
 _MATROSKA_IDS = {
@@ -24,16 +25,16 @@ def first_break(path: str, container: str) -> int | None:
     check = {"mov": _mp4, "matroska": _matroska, "avi": _avi, "mpegts": _transport_stream}.get(container)
     if check is None:
         return None
-    with open(path, "rb") as file:
-        return check(file, os.fstat(file.fileno()).st_size)
+    with storage.open_file(path) as file:
+        return check(file, storage.stat(path).size)
 
 
-def _read(file: BinaryIO, at: int, count: int) -> bytes:
+def _read(file: BufferedIOBase, at: int, count: int) -> bytes:
     file.seek(at)
     return file.read(count)
 
 
-def _mp4(file: BinaryIO, size: int) -> int | None:
+def _mp4(file: BufferedIOBase, size: int) -> int | None:
     at = 0
     while len(head := _read(file, at, 16)) >= 8:
         length = int.from_bytes(head[:4], "big")
@@ -47,7 +48,7 @@ def _mp4(file: BinaryIO, size: int) -> int | None:
     return None
 
 
-def _avi(file: BinaryIO, size: int) -> int | None:
+def _avi(file: BufferedIOBase, size: int) -> int | None:
     at = 0
     while (head := _read(file, at, 8)).startswith(b"RIFF"):
         length = int.from_bytes(head[4:], "little")
@@ -57,14 +58,14 @@ def _avi(file: BinaryIO, size: int) -> int | None:
     return None
 
 
-def _transport_stream(file: BinaryIO, size: int) -> int | None:
+def _transport_stream(file: BufferedIOBase, size: int) -> int | None:
     tail = _read(file, max(size - 3 * 204, 0), 3 * 204)[::-1]
     # The packets have 188 bytes from their sync byte on, and may have 4 more before or 16 after.
     whole = any(set(tail[last - 1 :: step]) == {0x47} for last, step in ((188, 188), (188, 192), (204, 204)))
     return None if whole else size
 
 
-def _matroska(file: BinaryIO, size: int) -> int | None:
+def _matroska(file: BufferedIOBase, size: int) -> int | None:
     at, end = 0, None
     while at < min(size, end or size):
         head = _read(file, at, 12).ljust(12, b"\xff")

@@ -1,7 +1,5 @@
 """Opening a video as a local file, and finding a track in it."""
 
-import os
-import stat
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -10,6 +8,7 @@ from av.container import InputContainer
 from av.stream import Disposition
 from av.video.stream import VideoStream
 
+from framepipe import storage
 from framepipe.errors import ConfigError, DecodeError
 
 if TYPE_CHECKING:
@@ -31,9 +30,9 @@ def open_video(path: str, probe: bool = True) -> InputContainer:
     if not probe:
         options["codec_whitelist"] = "none"
     try:
-        if not stat.S_ISREG(os.stat(path).st_mode):  # opening a pipe would wait for ever
+        if storage.stat(path).kind != "file":  # opening a pipe would wait for ever
             raise DecodeError(f"{path} is not a regular file.", "Save the video to a file first.")
-        url = f"file:{os.path.abspath(path)}"
+        url = storage.ffmpeg_input(path)
         container: InputContainer = av.open(url, "r", container_options=options, **_ANY_METADATA)
         return container
     except OSError as error:

@@ -1,10 +1,10 @@
 """Building a video's index by reading all its packets."""
 
 import contextlib
-import os
 import struct
 from collections.abc import Iterator
-from typing import BinaryIO, Literal
+from io import BufferedIOBase
+from typing import Literal
 
 import av
 import numpy as np
@@ -12,6 +12,7 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
+from framepipe import storage
 from framepipe.catalog.video import nal
 from framepipe.catalog.video.damage import first_break, has_ffv1_checksums
 from framepipe.catalog.video.file import Packet, find_track, needs_probe, open_video, packets_of
@@ -26,7 +27,7 @@ _MOST_MISSING = 1 << 20
 
 
 def scan(path: str, track: int | str | None) -> VideoIndex:
-    with _open(path, track) as container, open(path, "rb") as file:
+    with _open(path, track) as container, storage.open_file(path) as file:
         stream = find_track(container, path, track)
         reader = _Reader(container, stream, file)
         rows = np.fromiter(reader.rows(), ROW)
@@ -42,7 +43,7 @@ def scan(path: str, track: int | str | None) -> VideoIndex:
             rows = _before_break(rows, broken_at, reader.container)
             missing = _frames_lost(container, stream, rows, rate)
         reorders = bool(stream.codec_context.has_b_frames)
-        file_bytes = os.fstat(file.fileno()).st_size
+        file_bytes = storage.stat(path).size
 
     picture = reader.picture
     if picture is None or not rows["shown"].any():
@@ -103,7 +104,7 @@ def _open(path: str, track: int | str | None) -> InputContainer:
 class _Reader:
     """One pass over a track. It decodes up to the first picture, which alone has the true format."""
 
-    def __init__(self, container: InputContainer, stream: VideoStream, file: BinaryIO) -> None:
+    def __init__(self, container: InputContainer, stream: VideoStream, file: BufferedIOBase) -> None:
         self._packets, self._decoder, self._file = packets_of(container, stream), stream.codec_context, file
         self._decoder.thread_count = 1
         self.container = container.format.name.split(",")[0]

@@ -1,10 +1,9 @@
 """Reading a video's packets by their number in its index."""
 
-import os
-
 import av
 import numpy as np
 
+from framepipe import storage
 from framepipe.catalog.video.file import Packet, find_track, needs_probe, open_video, packets_of
 from framepipe.catalog.video.index import VideoIndex
 from framepipe.errors import DecodeError
@@ -88,10 +87,11 @@ class Plain:
         self._start = self._unread = self._end = 0
         self._positions, self._sizes = index.packets["position"], index.packets["size"]
         try:
-            self._file = open(path, "rb")  # noqa: SIM115 - closed by close()
+            self._file = storage.open_file(path)
+            size = storage.stat(path).size
         except OSError as error:
             raise DecodeError(f"{path} cannot be read: {error.strerror}.") from None
-        if os.fstat(self._file.fileno()).st_size != index.file_bytes:
+        if size != index.file_bytes:
             self.close()
             raise changed(path)
 

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from framepipe import DecodeError
-from framepipe.catalog.video.index import load_index
+from framepipe.catalog.video.cache import load_index
 from framepipe.decode.block import Frame
 from framepipe.decode.choose import open_decoder
 from framepipe.decode.protocol import Declined

@@ -1,0 +1,73 @@
+"""Video indexes, made once and kept in the user's cache."""
+
+import io
+import json
+import os
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import fields
+
+import av
+import numpy as np
+
+from framepipe import storage, user_cache
+from framepipe.catalog.video.index import VideoIndex
+from framepipe.catalog.video.scan import scan
+from framepipe.errors import DecodeError
+
+_VERSION = 1
+_THREADS = 4
+
+
+def load_index(path: str, track: int | str | None) -> VideoIndex:
+    """The index of a track, from the user's cache unless the file has changed."""
+    try:
+        status = storage.stat(path)
+        state = [status.size, status.version, av.__version__]
+        key = f"{_VERSION} {track!r} {storage.resolve(path)}"
+        index = _parse(user_cache.load("videos", key), state)
+        if index is None:
+            index = scan(path, track)
+            user_cache.store("videos", key, _serialise(index, state))
+    except OSError as error:
+        raise DecodeError(f"{path} cannot be read: {error.strerror}.") from None
+    return index
+
+
+Indexes = dict[tuple[str, int | str | None], Future[VideoIndex]]
+"""By path and track. `result()` gives the index, or raises its error."""
+
+
+def index_all(tracks: Iterable[tuple[str, int | str | None]]) -> Indexes:
+    """Several at once: decoding a short clip's first picture takes longer than reading all its packets."""
+    pool = ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1), "framepipe-index")
+    try:
+        indexes = {track: pool.submit(load_index, *track) for track in dict.fromkeys(tracks)}
+        while wait(indexes.values(), timeout=0.1).not_done:  # Windows cannot interrupt an endless wait
+            pass
+        return indexes
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _serialise(index: VideoIndex, state: object) -> bytes:
+    values = {field.name: getattr(index, field.name) for field in fields(index)}
+    arrays = {name: values.pop(name) for name in list(values) if isinstance(values[name], np.ndarray)}
+    values["extradata"] = index.extradata.hex()
+    out = io.BytesIO()
+    out.write(json.dumps([state, values, list(arrays)]).encode() + b"\n")
+    for array in arrays.values():
+        np.save(out, array, allow_pickle=False)
+    return out.getvalue()
+
+
+def _parse(data: bytes | None, state: object) -> VideoIndex | None:
+    stored = io.BytesIO(data or b"")
+    try:
+        stored_state, values, arrays = json.loads(stored.readline())
+        if stored_state != state:
+            return None
+        values["extradata"] = bytes.fromhex(values["extradata"])
+        return VideoIndex(**values, **{name: np.load(stored, allow_pickle=False) for name in arrays})
+    except (ValueError, TypeError, KeyError, EOFError):
+        return None

@@ -1,0 +1,86 @@
+"""Many files' bytes in one buffer, which a GPU can take in one copy."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from framepipe.errors import DecodeError
+
+ALIGNMENT = 32
+"""Each file starts at a multiple of this, and at least this many spare bytes follow it."""
+MAX_FILE_BYTES = (1 << 31) - 1
+"""Twice the largest frame, since a TIFF may hold more than its one."""
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """Files in ascending places. Those that could not be read have size 0, and by row an error."""
+
+    data: NDArray[np.uint8]
+    offsets: NDArray[np.int64]
+    sizes: NDArray[np.int64]
+    errors: dict[int, DecodeError]
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def views(self) -> list[memoryview]:
+        """Each file's bytes."""
+        data = self.data.data
+        return [
+            data[at : at + size] for at, size in zip(self.offsets.tolist(), self.sizes.tolist(), strict=True)
+        ]
+
+    def take(self, rows: NDArray[np.int64]) -> "Encoded":
+        """These ascending rows, in a view of as little of the buffer as holds them."""
+        if len(rows) == len(self):
+            return self
+        offsets, sizes, errors = self.offsets[rows], self.sizes[rows], self.errors
+        data = self.data[offsets[0] : offsets[-1] + room_for(sizes[-1:])[0]]
+        if errors:
+            errors = {new: errors[row] for new, row in enumerate(rows.tolist()) if row in errors}
+        return Encoded(data, offsets - offsets[0], sizes, errors)
+
+    def by_start(self, length: int) -> list[tuple[bytes, NDArray[np.int64]]]:
+        """Each distinct start of up to `length` bytes, and the rows that have it. Errors are left out."""
+        if self.sizes.min() >= max(length, 1):
+            every = np.ndarray((len(self.data) - length + 1,), f"V{length}", self.data, strides=(1,))
+            starts = every[self.offsets].tobytes()
+            if starts == starts[:length] * len(self):  # as in most folders
+                return [(starts[:length], np.arange(len(self)))]
+        rows: dict[bytes, list[int]] = {}
+        for row, view in enumerate(self.views()):
+            if row not in self.errors:
+                rows.setdefault(bytes(view[:length]), []).append(row)
+        return [(start, np.array(alike, np.int64)) for start, alike in rows.items()]
+
+
+def room_for(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """What each file takes of a buffer."""
+    return (sizes + 2 * ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
+
+
+def parts_within(costs: NDArray[np.int64], limit: int) -> Iterator[slice]:
+    """Consecutive slices that each cost at most `limit`, or hold one item."""
+    totals, start, spent = costs.cumsum(), 0, 0
+    while start < len(costs):
+        rest_fits = totals[-1] - spent <= limit
+        stop = len(costs) if rest_fits else max(int(totals.searchsorted(spent + limit, "right")), start + 1)
+        yield slice(start, stop)
+        start, spent = stop, int(totals[stop - 1])
+
+
+def unreadable(path: str, reason: OSError | str) -> DecodeError:
+    return DecodeError(
+        f"'{path}' cannot be read: {getattr(reason, 'strerror', None) or reason}.",
+        "Check that it is still there and readable, or set on_error: skip",
+    )
+
+
+def too_large(path: str, size: int) -> DecodeError:
+    return DecodeError(
+        f"'{path}' holds {size:,} bytes; the limit for one frame is {MAX_FILE_BYTES:,}.",
+        "Check that it is a single image.",
+    )
