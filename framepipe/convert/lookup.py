@@ -1,105 +1,149 @@
-"""A stream's rule for codes of up to 16 bits, tabulated once and then applied in one pass."""
+"""A stream's rule for codes of up to 16 bits: tabulated once, then applied as frames go into their batch."""
 
+import math
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from framepipe import native
+from framepipe.config.encoding import FrameRange
 from framepipe.config.stream import Stream
 from framepipe.convert import walk
 from framepipe.convert.arithmetic import widen
 from framepipe.convert.rule import apply_rule
-from framepipe.decode.block import Block
+from framepipe.decode.block import Block, Run, join_runs
 from framepipe.device.kernels import Kernels
 
 KERNELS = Path(__file__).with_suffix(".cu")
 Finished = tuple[Tensor, Tensor | None]
 
+_MOST_THREADS, _BYTES_A_THREAD = 8, 2 << 20
 
-def tabulate(stream: Stream, codes: torch.dtype, bits: int, limited: bool = False) -> Finished:
-    """The value and the validity of every code, on the host."""
+
+class Lookup(Protocol):
+    def __call__(self, runs: Sequence[Run], shape: tuple[int, ...]) -> Finished:
+        """The runs' frames as one `[N,C,H,W]`. A single channel fills all C."""
+
+
+def tabulate(stream: Stream, codes: torch.dtype, bits: int, limited: bool = False) -> list[Tensor]:
+    """The value and, but for an image, the validity of every code. No table where a code is its value."""
+    if stream.kind == "image" and stream.dtype in (None, "uint8") and bits == 8 and codes == torch.uint8:
+        return []
     every_code = torch.arange(1 << 8 * codes.itemsize, device="cpu").to(codes)
-    values, valid = apply_rule(Block(every_code.view(1, 1, 1, -1), bits, limited=limited), stream)
-    return values.flatten(), None if valid is None else valid.flatten()
+    tables = apply_rule(Block(every_code.view(1, 1, 1, -1), bits, limited=limited), stream)
+    return [table.flatten().contiguous() for table in tables if table is not None]
 
 
-class DeviceLookup:
-    """One launch of our kernel; without it, torch's indexing."""
+class KernelLookup(Lookup):
+    """One launch for each run, straight from its block."""
 
-    def __init__(self, values: Tensor, valid: Tensor | None, kernels: Kernels | None) -> None:
-        self._tables = walk.Constants(values) if valid is None else walk.Constants(values, valid)
-        self._kernels = kernels
-        self._name = f"lookup_{1 if len(values) == 256 else 2}_{values.dtype.itemsize}"
+    def __init__(self, tables: list[Tensor], codes: torch.dtype, kernels: Kernels) -> None:
+        self._tables, self._kernels = walk.Constants(*tables), kernels
+        self._dtype, self._has_valid = tables[0].dtype if tables else codes, len(tables) > 1
+        self._name = f"lookup_{codes.itemsize}_{self._dtype.itemsize}"
 
-    def __call__(self, codes: Tensor) -> Finished:
-        table, *flags = self._tables.on(codes.device)
-        if self._kernels is None or codes.numel() >= walk.MAX_ELEMENTS:
-            index = widen(codes).int().contiguous()
-            return walk.as_bits(table)[index].view(table.dtype), flags[0][index] if flags else None
-        shape = codes.shape
-        values = table.new_empty(shape)
-        valid = flags[0].new_empty(shape) if flags else None
-        tensors = (codes, table, 0, values, 0) if valid is None else (codes, table, flags[0], values, valid)
-        self._kernels.launch(
-            self._name, walk.blocks_for(values), walk.THREADS, *tensors, *shape, *codes.stride()
-        )
+    def __call__(self, runs: Sequence[Run], shape: tuple[int, ...]) -> Finished:
+        device, frame = runs[0][0].pixels.device, shape[1:]
+        values = torch.empty(shape, dtype=self._dtype, device=device)
+        valid = torch.empty(shape, dtype=torch.bool, device=device) if self._has_valid else None
+        tables, size, done = self._tables.on(device), math.prod(frame), 0
+        most = max((walk.MAX_ELEMENTS - 1) // size, 1)
+        for block, first, stop in runs:
+            address, step, strides = _layout(block)
+            for start in range(first, stop, most):
+                count = min(most, stop - start)
+                self._kernels.launch(
+                    self._name,
+                    walk.blocks_for(count * size),
+                    walk.THREADS,
+                    address + start * step,
+                    values.data_ptr() + done * self._dtype.itemsize,
+                    0 if valid is None else valid.data_ptr() + done,
+                    count,
+                    *frame,
+                    *strides,
+                    *self._rule(tables, block, start),
+                )
+                done += count * size
         return values, valid
 
+    def _rule(self, tables: tuple[Tensor, ...], block: Block, start: int) -> tuple[Tensor | int, ...]:
+        """The kernel's last parameters."""
+        return (*tables, 0, 0)[:2]
 
-class HostLookup:
-    """In NumPy, on the caller's thread alone: torch's thread pool would fight the decoders for cores.
 
-    Arithmetic is several times faster than indexing, so it serves wherever it gives the very table.
-    """
+class RangedLookup(KernelLookup):
+    """For float32 from frames that each state their own range: the table gives a code's share of that."""
 
-    def __init__(self, values: Tensor, valid: Tensor | None, divisor: float) -> None:
-        self._dtype, self._table = values.dtype, walk.as_array(values)
-        self._flags = None if valid is None else valid.numpy()
-        self._divisor = np.float32(divisor)
-        every_code = np.arange(len(values), dtype=np.uint8 if len(values) == 256 else np.uint16)
-        kept = every_code if self._flags is None else every_code[self._flags]
-        self._lowest, self._highest = kept.min(initial=every_code[-1]), kept.max(initial=0)
-        self._clear = bool(self._lowest > 1 or self._highest < every_code[-1])
-        self._is_arithmetic = self._dtype == torch.float32 and self._arithmetic_agrees(every_code)
+    def __init__(self, stream: Stream, codes: torch.dtype, bits: int, kernels: Kernels) -> None:
+        assert isinstance(stream.encoding, FrameRange)
+        every_code = np.arange(1 << 8 * codes.itemsize)
+        fractions = np.where(
+            np.isin(every_code, stream.invalid_values), np.nan, every_code / ((1 << bits) - 1)
+        )
+        least, most = (
+            -np.inf if stream.min is None else stream.min,
+            np.inf if stream.max is None else stream.max,
+        )
+        settings = np.array(
+            [stream.encoding.min, stream.encoding.max, stream.units_per_meter or 1, least, most], float
+        )
+        super().__init__([torch.from_numpy(fractions), torch.from_numpy(settings)], codes, kernels)
+        self._dtype, self._name = torch.float32, f"ranged_{codes.itemsize}"
 
-    def __call__(self, codes: Tensor) -> Finished:
+    def _rule(self, tables: tuple[Tensor, ...], block: Block, start: int) -> tuple[Tensor | int, ...]:
+        assert block.value_range is not None
+        return *tables, block.value_range.data_ptr() + 16 * start
+
+
+class TorchLookup(Lookup):
+    """For a GPU on which our kernels cannot run: the same bits, in more passes."""
+
+    def __init__(self, tables: list[Tensor]) -> None:
+        self._tables = walk.Constants(*tables)
+
+    def __call__(self, runs: Sequence[Run], shape: tuple[int, ...]) -> Finished:
+        codes = join_runs(runs).pixels.expand(shape)
+        if not (tables := self._tables.on(codes.device)):
+            return codes.clone(memory_format=torch.contiguous_format), None
+        index = widen(codes).int().contiguous()
+        return walk.as_bits(tables[0])[index].view(tables[0].dtype), tables[1][index] if tables[1:] else None
+
+
+class HostLookup(Lookup):
+    """One native call, on a few threads: one core cannot fill a batch as fast as many decode it."""
+
+    def __init__(self, tables: list[Tensor], codes: torch.dtype, threads: int) -> None:
+        self._tables, self._codes, self._threads = tables, codes, min(threads, _MOST_THREADS)
+        self._dtype = tables[0].dtype if tables else codes
+
+    def __call__(self, runs: Sequence[Run], shape: tuple[int, ...]) -> Finished:
         # NumPy asks for huge pages, which spares most of the page faults of a new batch.
-        values = np.empty(codes.shape, self._table.dtype)
-        valid = None if self._flags is None else np.empty(codes.shape, np.bool_)
-        self.into(codes, values, valid)
+        values = np.empty(shape, "u1" if self._dtype.itemsize == 1 else f"i{self._dtype.itemsize}")
+        valid = np.empty(shape, np.bool_) if len(self._tables) > 1 else None
+        frames = np.array(
+            [
+                (address + row * step, *strides[1:])
+                for block, start, stop in runs
+                for address, step, strides in [_layout(block)]
+                for row in range(start, stop)
+            ],
+            np.int64,
+        )
+        tables = (*(table.data_ptr() for table in self._tables), 0, 0)[:2]
+        targets = values.ctypes.data, 0 if valid is None else valid.ctypes.data
+        sizes = *shape[1:], self._codes.itemsize, self._dtype.itemsize
+        batch = np.array([frames.ctypes.data, *tables, *targets, *sizes], np.int64)
+        native.call("look_up", batch, len(frames), min(self._threads, values.nbytes // _BYTES_A_THREAD))
         return torch.from_numpy(values).view(self._dtype), None if valid is None else torch.from_numpy(valid)
 
-    def into(self, codes: Tensor, values: NDArray[Any], valid: NDArray[np.bool_] | None) -> None:
-        source = codes.numpy().view(np.uint8 if codes.dtype == torch.uint8 else np.uint16)
-        if self._is_arithmetic:
-            self._calculate(source, values, valid)
-            return
-        for row, frame in enumerate(source):  # a frame's wide indices stay in the cache
-            self._index(frame, values[row], None if valid is None else valid[row])
 
-    def _index(self, codes: NDArray[Any], values: NDArray[Any], valid: NDArray[np.bool_] | None) -> None:
-        index = codes.astype(np.intp, order="C")
-        self._table.take(index, out=values, mode="wrap")  # the default mode buffers its result
-        if self._flags is not None:
-            self._flags.take(index, out=valid, mode="wrap")
-
-    def _calculate(self, codes: NDArray[Any], values: NDArray[Any], valid: NDArray[np.bool_] | None) -> None:
-        if valid is not None:
-            np.greater_equal(codes, self._lowest, out=valid)
-            if self._clear:
-                valid &= codes <= self._highest
-                codes = codes * valid
-        floats = values.view(np.float32)
-        floats[...] = codes
-        if self._divisor != 1:
-            floats /= self._divisor
-
-    def _arithmetic_agrees(self, every_code: NDArray[Any]) -> bool:
-        values = np.empty_like(self._table)
-        valid = None if self._flags is None else np.empty_like(self._flags)
-        with np.errstate(all="ignore"):
-            self._calculate(every_code, values, valid)
-        return np.array_equal(values, self._table) and (valid is None or bool((valid == self._flags).all()))
+def _layout(block: Block) -> tuple[int, int, tuple[int, ...]]:
+    """The first frame's address, the bytes to the next, and the strides, which repeat a single channel."""
+    pixels = block.pixels
+    n, c, y, x = pixels.stride()
+    return pixels.data_ptr(), n * pixels.itemsize, (n, c if pixels.shape[1] > 1 else 0, y, x)

@@ -90,9 +90,9 @@ def _decode(values: Tensor, block: Block, stream: Stream) -> Tensor:
     if isinstance(encoding, FrameRange):
         if block.value_range is None:
             return divide(values, top) * (encoding.max - encoding.min) + encoding.min
-        default = block.value_range.new_tensor([encoding.min, encoding.max])
-        ranges = block.value_range.where(block.value_range.isfinite().all(1, keepdim=True), default)
-        lowest, highest = upload(ranges, values.device)[:, :, None, None].chunk(2, dim=1)
+        ranges = upload(block.value_range, values.device)[:, :, None, None]
+        stated = ranges.isfinite().all(1, keepdim=True)
+        lowest, highest = ranges[:, :1].where(stated, encoding.min), ranges[:, 1:].where(stated, encoding.max)
         return divide(values, top) * (highest - lowest) + lowest
     if isinstance(encoding, Disparity):
         disparity = divide(values, encoding.units_per_px) + encoding.offset_px

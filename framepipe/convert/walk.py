@@ -4,11 +4,11 @@ import functools
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from framepipe.device.driver import stream_handle
 from framepipe.device.kernels import Kernels, load_kernels
 from framepipe.device.transfer import upload
 from framepipe.errors import DeviceError
@@ -28,8 +28,8 @@ def kernels_if_possible(path: Path, device: torch.device) -> Kernels | None:
         return None
 
 
-def blocks_for(result: Tensor) -> int:
-    return -(-result.numel() // (THREADS * _RUN))
+def blocks_for(elements: int) -> int:
+    return -(-elements // (THREADS * _RUN))
 
 
 def as_bits(tensor: Tensor) -> Tensor:
@@ -41,22 +41,17 @@ def as_array(tensor: Tensor) -> NDArray[Any]:
     return as_bits(tensor).numpy()
 
 
-def array_dtype(tensor: Tensor) -> np.dtype[Any]:
-    """That of `as_array`, found without a call that gives up the GIL."""
-    return np.dtype("u1" if tensor.dtype.itemsize == 1 else f"i{tensor.dtype.itemsize}")
-
-
 class Constants:
     """Small host tensors, uploaded once for each stream that reads them, so that none waits for another."""
 
     def __init__(self, *tensors: Tensor) -> None:
         self._on_host = tensors
-        self._uploaded: dict[torch.cuda.Stream, tuple[Tensor, ...]] = {}
+        self._uploaded: dict[tuple[int, int], tuple[Tensor, ...]] = {}
 
     def on(self, device: torch.device) -> tuple[Tensor, ...]:
         if device.type != "cuda":
             return tuple(tensor.to(device) for tensor in self._on_host)
-        stream = torch.cuda.current_stream(device)
+        stream = device.index, stream_handle(device)
         tensors = self._uploaded.get(stream)
         if tensors is None:
             tensors = self._uploaded[stream] = tuple(upload(tensor, device) for tensor in self._on_host)

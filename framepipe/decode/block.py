@@ -1,10 +1,11 @@
 """Decoded frames, holding the values that the file stores."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import repeat
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, NamedTuple
 
+import torch
 from torch import Tensor
 
 MAX_PIXELS = 1 << 28
@@ -40,20 +41,49 @@ class Block:
     orientation: int = 1
     """The EXIF orientation, 1 to 8, that is still to be applied."""
     value_range: Tensor | None = None
-    """`[N,2]` float64 on the host: the lowest and highest value, where a frame states them; else NaN."""
+    """`[N,2]` float64: the lowest and highest value, where a frame states them; else NaN."""
     limited: bool = False
     """Whether the pixels are limited-range luma, which is widened only on delivery: codes are compact."""
+    handed_to: int | None = field(default=None, init=False)
+    """The consumer's CUDA stream that last took it over."""
 
     @property
     def nbytes(self) -> int:
         return self.pixels.nbytes + (0 if self.chroma is None else self.chroma.nbytes)
+
+    @cached_property
+    def form(self) -> tuple[object, ...]:
+        """What unpacked blocks must share to be converted as one. It starts with the frames' size."""
+        pixels = self.pixels
+        return (
+            pixels.shape[2:],
+            pixels.shape[1],
+            pixels.dtype,
+            self.bits,
+            self.limited,
+            self.value_range is None,
+        )
 
     def rows(self, start: int, stop: int) -> "Block":
         """A view of these frames of an unpacked block."""
         if stop - start == self.pixels.shape[0]:
             return self
         ranges = None if self.value_range is None else self.value_range[start:stop]
-        return Block(**{**vars(self), "pixels": self.pixels[start:stop], "value_range": ranges})
+        return replace(self, pixels=self.pixels[start:stop], value_range=ranges)
+
+
+Run = tuple[Block, int, int]
+"""Neighbouring frames of a block: the first, and the one after the last."""
+
+
+def join_runs(runs: Sequence[Run], concatenate: Callable[[list[Tensor]], Tensor] = torch.cat) -> Block:
+    """Runs of one form as one block, which is a view if there is only one."""
+    first, *others = blocks = [block.rows(start, stop) for block, start, stop in runs]
+    if not others and concatenate is torch.cat:
+        return first
+    ranges = [block.value_range for block in blocks if block.value_range is not None]
+    pixels = concatenate([block.pixels for block in blocks])
+    return replace(first, pixels=pixels, value_range=concatenate(ranges) if ranges else None)
 
 
 class Frame(NamedTuple):
@@ -61,8 +91,3 @@ class Frame(NamedTuple):
 
     block: Block
     row: int
-
-
-def frames_of(blocks: Iterable[Block | None], rows: Iterable[int | None]) -> Iterator[Frame]:
-    """A frame for each block and row, made without running any Python for each. None marks a missing one."""
-    return map(tuple.__new__, repeat(Frame), zip(blocks, rows, strict=True))

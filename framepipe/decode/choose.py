@@ -1,5 +1,6 @@
 """The one place that chooses among decoders."""
 
+import functools
 import threading
 from collections.abc import Iterator
 from pkgutil import resolve_name
@@ -22,6 +23,7 @@ DECODERS = {
 """In the order that `auto` prefers them."""
 
 
+@functools.cache
 def decoder_class(name: str) -> type[Decoder]:
     found: type[Decoder] = resolve_name(DECODERS[name])
     return found
@@ -59,17 +61,19 @@ class Decoders:
     def __init__(self, device: torch.device, threads: int) -> None:
         self._device, self._threads = device, threads
         self._open: dict[str, Decoder] = {}
-        self._lock = threading.Lock()
+        self._chains: dict[tuple[str, Media], list[Decoder]] = {}
+        self._locks = {name: threading.Lock() for name in DECODERS}
         self.unavailable: dict[str, str] = {}
         """Why each decoder that was tried cannot work here."""
 
     def chain(self, wanted: str, media: Media) -> list[Decoder]:
         """The decoders to ask in turn: the best GPU decoder that works here, then the host's."""
+        if known := self._chains.get((wanted, media)):
+            return known
         names = candidates(wanted, media)
         on_gpu = [name for name in names if decoder_class(name).on_gpu]
-        with self._lock:
-            best = next(self._working(on_gpu), None)
-            chain = [*([best] if best else []), *self._working([n for n in names if n not in on_gpu])]
+        best = next(self._working(on_gpu), None)
+        chain = [*([best] if best else []), *self._working([n for n in names if n not in on_gpu])]
         if not chain:
             reasons = (line.strip() for name in names for line in self.unavailable[name].splitlines())
             raise DeviceError(
@@ -77,22 +81,29 @@ class Decoders:
                 *reasons,
                 "To let framepipe choose, set decoder: auto",
             )
+        self._chains[wanted, media] = chain
         return chain
+
+    def has_opened_gpu(self, media: Media) -> bool:
+        """Whether a GPU decoder for this kind of file is ready, with its kernels loaded."""
+        return any(each.on_gpu and media in each.media for each in list(self._open.values()))
 
     def rest(self) -> None:
         for decoder in self._open.values():
             decoder.rest()
 
     def close(self) -> None:
+        self._chains.clear()
         while self._open:
             self._open.popitem()[1].close()
 
     def _working(self, names: list[str]) -> Iterator[Decoder]:
         for name in names:
-            if name not in self._open and name not in self.unavailable:
-                try:
-                    self._open[name] = open_decoder(name, self._device, self._threads)
-                except DeviceError as error:
-                    self.unavailable[name] = str(error)
+            with self._locks[name]:
+                if name not in self._open and name not in self.unavailable:
+                    try:
+                        self._open[name] = open_decoder(name, self._device, self._threads)
+                    except DeviceError as error:
+                        self.unavailable[name] = str(error)
             if name in self._open:
                 yield self._open[name]

@@ -1,17 +1,22 @@
-"""What a decoder is asked, and what it may answer."""
+"""What a decoder is asked, and what it answers."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Protocol
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from framepipe.catalog.source import Media
+from framepipe.catalog.video.index import VideoIndex
 from framepipe.config.stream import Stream
-from framepipe.decode.block import Frame
+from framepipe.decode.block import Block, Frame
 from framepipe.errors import DecodeError
+from framepipe.storage.encoded import Encoded
 
-if TYPE_CHECKING:
-    from framepipe.catalog.video.index import VideoIndex
+UNUSED = -1
+"""In place of a row of the request: this frame of a block stands for none."""
 
 
 @dataclass(frozen=True)
@@ -28,39 +33,74 @@ class Request:
     """Each frame's number in its file."""
     media: Media
     stream: Stream
-    video: "VideoIndex | None" = None
-    scratch_limit: int = 1 << 28
-    """Bytes that the decoder may use beside its result. It works in parts to stay within them."""
+    video: VideoIndex | None = None
+    encoded: Encoded | None = None
+    """The bytes of still files. A clip is opened through `storage`, and read piece by piece."""
+
+    def take(self, rows: NDArray[np.int64]) -> "Request":
+        """These ascending rows."""
+        if len(rows) == len(self.paths):
+            return self
+        chosen = rows.tolist()
+        paths, numbers = [self.paths[row] for row in chosen], [self.numbers[row] for row in chosen]
+        return replace(self, paths=paths, numbers=numbers, encoded=self.encoded and self.encoded.take(rows))
 
 
-@dataclass(frozen=True)
-class Declined:
+class Declined(NamedTuple):
     """The frame may be sound, but it is not for this decoder."""
 
     reason: str
 
 
-Outcome = Frame | Declined | DecodeError
+class Decoded:
+    """The answer for a whole request. A row that is declined or has an error is in no block that counts."""
+
+    def __init__(self, request: Request) -> None:
+        self._count = len(request.paths)
+        self.blocks: list[tuple[Block, NDArray[np.int64]]] = []
+        """Each with the row of the request, or `UNUSED`, for each of its frames."""
+        self.declined: dict[int, str] = {}
+        self.errors: dict[int, DecodeError] = dict(request.encoded.errors) if request.encoded else {}
+
+    def add(self, block: Block, rows: Sequence[int] | NDArray[np.int64]) -> None:
+        self.blocks.append((block, np.asarray(rows, np.int64)))
+
+    def decline(self, rows: Sequence[int], reason: str) -> "Decoded":
+        self.declined |= {row: reason for row in rows if row not in self.errors}
+        return self
+
+    def __getitem__(self, row: int) -> Frame | Declined | DecodeError:
+        """One row's outcome, for callers that are in no hurry."""
+        if row in self.errors:
+            return self.errors[row]
+        if row in self.declined:
+            return Declined(self.declined[row])
+        return next(Frame(block, rows.tolist().index(row)) for block, rows in self.blocks if row in rows)
+
+    def __iter__(self) -> Iterator[Frame | Declined | DecodeError]:
+        return map(self.__getitem__, range(self._count))
 
 
 @dataclass(frozen=True)
-class Appetite:
-    """The requests that keep a decoder's hardware busy."""
+class Capacity:
+    """The requests that keep a decoder's hardware busy, and the memory that they take."""
 
     group: int
-    """Frames in one request."""
+    """The most frames in one request. It has fewer where memory is short."""
     lanes: int
     """Requests at once."""
+    scratch: float = 1
+    """Working memory, as a multiple of the frames that a request delivers."""
+    frame_scratch: int = 1 << 14
+    """Further working memory, in bytes for each frame."""
     lane_bytes: int = 0
     """Memory that each lane holds between requests."""
-    scratch: float = 3
-    """Working memory, as a multiple of the frames that a request delivers."""
-    group_bytes: int = 1 << 62
-    """A request takes fewer frames than `group`, down to one, if they would come to more than this."""
+    useful_bytes: int = 1 << 62
+    """Frames in flight, with their scratch, beyond which it gets no faster."""
 
 
 class Decoder(Protocol):
-    """Called from several threads at once. A decoder never picks the order.
+    """Called from several threads at once. A decoder never picks the order, nor the size of a request.
 
     Decoders inherit from this, for the defaults of `pays`, `rest` and `close`.
     """
@@ -68,8 +108,6 @@ class Decoder(Protocol):
     name: ClassVar[str]
     media: ClassVar[frozenset[Media]]
     on_gpu: ClassVar[bool]
-    takes_turns: ClassVar[bool] = False
-    """Whether all that is slow in `decode` happens inside `device.turns.step_aside`."""
 
     def __init__(self, device: torch.device, threads: int) -> None:
         """Get ready to serve `device` with a share of `threads` cores.
@@ -77,18 +115,17 @@ class Decoder(Protocol):
         Raises a `DeviceError` that says why and what to install, if it cannot work here.
         """
 
-    def appetite(self, video: "VideoIndex | None") -> Appetite:
+    def capacity(self, video: VideoIndex | None) -> Capacity:
         """For this video, or for files that are not videos."""
 
     def pays(self, request: Request) -> bool:
         """Whether this decoder beats the next one on a lone request, with its set-up counted."""
         return True
 
-    def decode(self, request: Request) -> list[Outcome]:
-        """An outcome for each frame, in order.
+    def decode(self, request: Request) -> Decoded:
+        """A GPU decoder queues its work on the current stream, which the caller waits for.
 
-        A GPU decoder queues its work on the current stream, which the caller waits for. A host
-        decoder returns host tensors, best from `device.transfer.host_empty`; the caller uploads them.
+        A host decoder gives host tensors, best from `device.transfer.host_empty`; the caller uploads them.
         """
 
     def rest(self) -> None:

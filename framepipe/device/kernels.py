@@ -9,11 +9,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from framepipe.device.driver import context_of, stream_handle
 from framepipe.device.nvrtc import compile_kernels
-from framepipe.device.transfer import DRIVER
 from framepipe.errors import DeviceError
 
-_OUT_OF_MEMORY = 2
+_MOST_PARAMETERS = 32
 _loading = threading.Lock()
 
 
@@ -35,13 +35,9 @@ class Kernels:
                 f"framepipe's kernels need compute capability 7.5; this GPU has {major}.{minor}."
             )
         image = compile_kernels(path, major * 10 + minor)
-        # Calls that return at once keep the GIL: taking it back would cost more than they do.
-        self._quick, self._driver = ctypes.PyDLL(DRIVER), ctypes.CDLL(DRIVER)
-        self._device = device
-        self._context, self._module = ctypes.c_void_p(), ctypes.c_void_p()
+        self._device, self._context, self._module = device, context_of(device), ctypes.c_void_p()
         self._functions: dict[str, ctypes.c_void_p] = {}
-        self._check(self._driver.cuDevicePrimaryCtxRetain(ctypes.byref(self._context), device.index))
-        self._call("cuModuleLoadData", ctypes.byref(self._module), image)
+        self._context.call("cuModuleLoadData", ctypes.byref(self._module), image)
 
     def launch(
         self, name: str, blocks: int | tuple[int, ...], threads: int, *arguments: Tensor | int
@@ -49,33 +45,31 @@ class Kernels:
         """Queue a kernel on the current stream. A tensor is passed as its address."""
         function = self._functions.get(name) or self._find(name)
         grid = (blocks, 1, 1) if isinstance(blocks, int) else (*blocks, 1, 1)[:3]
-        count = len(arguments)
-        values = (ctypes.c_int64 * count)(*(a.data_ptr() if isinstance(a, Tensor) else a for a in arguments))
-        first = ctypes.addressof(values)
-        addresses = struct.pack(f"{count}P", *range(first, first + 8 * count, 8))
-        stream = ctypes.c_void_p(torch.cuda.current_stream(self._device).cuda_stream)
-        self._call("cuLaunchKernel", function, *grid, threads, 1, 1, 0, stream, addresses, None)
+        values = [
+            each if type(each) is int or not isinstance(each, Tensor) else each.data_ptr()
+            for each in arguments
+        ]
+        struct.pack_into(f"{len(values)}q", _parameters.values, 0, *values)
+        stream = ctypes.c_void_p(stream_handle(self._device))
+        self._context.queue(
+            "cuLaunchKernel", function, *grid, threads, 1, 1, 0, stream, _parameters.addresses, None
+        )
 
     def _find(self, name: str) -> ctypes.c_void_p:
         function = ctypes.c_void_p()
-        self._call("cuModuleGetFunction", ctypes.byref(function), self._module, name.encode())
+        self._context.call("cuModuleGetFunction", ctypes.byref(function), self._module, name.encode())
         self._functions[name] = function
         return function
 
-    def _call(self, name: str, *arguments: object) -> None:
-        self._check(self._quick.cuCtxPushCurrent_v2(self._context))
-        try:
-            self._check(getattr(self._driver, name)(*arguments))
-        finally:
-            self._quick.cuCtxPopCurrent_v2(None)
 
-    def _check(self, result: int) -> None:
-        if result == _OUT_OF_MEMORY:
-            raise torch.cuda.OutOfMemoryError("CUDA ran out of memory for framepipe's kernels")
-        if result:
-            text = ctypes.c_char_p()
-            self._quick.cuGetErrorString(result, ctypes.byref(text))
-            raise DeviceError(f"The CUDA driver failed with error {result}: {(text.value or b'').decode()}.")
+class _Parameters(threading.local):
+    """The driver takes the address of each parameter, and has copied them when it returns."""
+
+    def __init__(self) -> None:
+        self.values = (ctypes.c_int64 * _MOST_PARAMETERS)()
+        first = ctypes.addressof(self.values)
+        self.addresses = (ctypes.c_void_p * _MOST_PARAMETERS)(*range(first, first + 8 * _MOST_PARAMETERS, 8))
 
 
+_parameters = _Parameters()
 _load = functools.cache(Kernels)

@@ -3,24 +3,32 @@
 import ctypes
 import functools
 import os
-import sys
-from collections import defaultdict, deque
+import threading
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from framepipe.device.turns import step_aside
-from framepipe.errors import DeviceError
+from framepipe.device.driver import context_of, stream_handle
 
-DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _NON_BLOCKING = 1
 
 # torch caches memory per stream, so using the same few streams again keeps that cache small.
 _idle_streams: defaultdict[torch.device, list[torch.cuda.Stream]] = defaultdict(list)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle_streams.clear)
+
+
+class _ThisThread(threading.local):
+    in_use: list[Tensor] | None = None
+    """Inside `side_stream`, what `device_empty` has given out."""
+
+
+_this_thread = _ThisThread()
 
 
 def host_empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -31,14 +39,34 @@ def host_empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -
     return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=device.type == "cuda")
 
 
+def host_bytes(size: int, device: torch.device) -> NDArray[np.uint8]:
+    """As `host_empty`, for `copy_bytes`. The caller keeps it until those copies have run."""
+    return (
+        host_empty((size,), torch.uint8, device).numpy()
+        if device.type == "cuda"
+        else np.empty(size, np.uint8)
+    )
+
+
+def copy_bytes(target: int, source: int, size: int, device: torch.device) -> None:
+    """Queue a copy between addresses, on the host or on an NVIDIA GPU, without giving up the GIL."""
+    if device.type != "cuda":
+        ctypes.memmove(target, source, size)
+        return
+    context_of(device).queue(
+        "cuMemcpyAsync", *map(ctypes.c_void_p, (target, source, size, stream_handle(device)))
+    )
+
+
 def device_empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """A tensor for the current stream, from a pool that all side streams share.
+    """A tensor for the current stream. Inside `side_stream`, it is from a pool that all side streams share.
 
     torch would keep a pool for each stream: several times the memory, and as many calls to
     `cudaMalloc`, each of which stalls every thread.
     """
+    in_use = _this_thread.in_use
     # In deterministic mode torch fills new tensors, which would happen on the pool's stream, out of order.
-    if device.type != "cuda" or torch.are_deterministic_algorithms_enabled() or not _allocator_is_native():
+    if in_use is None or torch.are_deterministic_algorithms_enabled() or not _allocator_is_native():
         return torch.empty(shape, dtype=dtype, device=device)
     stream = torch.cuda.current_stream(device)
     torch.cuda.set_stream(_pool_stream(device))
@@ -46,7 +74,8 @@ def device_empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device)
         tensor = torch.empty(shape, dtype=dtype, device=device)
     finally:
         torch.cuda.set_stream(stream)
-    tensor.record_stream(stream)
+    # With `record_stream` it could not be used again until the stream had run its later work too.
+    in_use.append(tensor)
     return tensor
 
 
@@ -61,10 +90,7 @@ def _private_stream(device: torch.device) -> torch.cuda.Stream:
     if torch.version.hip:
         return torch.cuda.Stream(device)
     handle = ctypes.c_void_p()
-    with torch.cuda.device(device):
-        torch.cuda.mem_get_info(device)  # any call that makes the device's context this thread's
-        if result := ctypes.CDLL(DRIVER).cuStreamCreate(ctypes.byref(handle), _NON_BLOCKING):
-            raise DeviceError(f"The CUDA driver could not make a stream on {device}: error {result}.")
+    context_of(device).call("cuStreamCreate", ctypes.byref(handle), _NON_BLOCKING)
     return torch.cuda.ExternalStream(handle.value or 0, device)
 
 
@@ -94,13 +120,19 @@ def download(tensor: Tensor) -> Tensor:
     return host_empty(tensor.shape, tensor.dtype, tensor.device).copy_(tensor, non_blocking=True)
 
 
+def mark(device: torch.device) -> torch.cuda.Event | None:
+    """An event after the current stream's queued work. Waiting for it does not spin a core."""
+    if device.type != "cuda":
+        return None
+    event = torch.cuda.Event(blocking=True)
+    event.record(torch.cuda.current_stream(device))
+    return event
+
+
 def wait(device: torch.device) -> None:
-    """Sleep, without spinning a core, until the current stream's queued work has run."""
-    if device.type == "cuda" and not (stream := torch.cuda.current_stream(device)).query():
-        done = torch.cuda.Event(blocking=True)
-        done.record(stream)
-        with step_aside():
-            done.synchronize()
+    """Sleep until the current stream's queued work has run."""
+    if device.type == "cuda" and not torch.cuda.current_stream(device).query() and (event := mark(device)):
+        event.synchronize()
 
 
 def adopt(device: torch.device) -> None:
@@ -123,6 +155,7 @@ def side_stream(device: torch.device) -> Iterator[None]:
         stream = idle.pop()
     except IndexError:
         stream = _private_stream(device)
+    outer, _this_thread.in_use = _this_thread.in_use, []
     try:
         with torch.cuda.device(device), torch.cuda.stream(stream):
             try:
@@ -130,6 +163,7 @@ def side_stream(device: torch.device) -> Iterator[None]:
             finally:
                 wait(device)
     finally:
+        _this_thread.in_use = outer
         idle.append(stream)
 
 
@@ -137,22 +171,3 @@ def hand_over(tensor: Tensor) -> None:
     """Keep a side stream's tensor from reuse until the current stream has run all that reads it."""
     if tensor.is_cuda:
         tensor.record_stream(torch.cuda.current_stream(tensor.device))
-
-
-class Backlog:
-    """Bounds the memory that waits for the consumer's stream, which a loop may run far ahead of."""
-
-    def __init__(self, device: torch.device, limit: int) -> None:
-        self._device, self._limit = device, limit
-        self._unmarked = 0
-        self._marks: deque[torch.cuda.Event] = deque()
-
-    def add(self, size: int) -> None:
-        """Work that reads this many bytes was queued. Sleeps if over `limit` are then still waiting."""
-        self._unmarked += size
-        if self._device.type == "cuda" and 3 * self._unmarked >= self._limit:
-            self._unmarked = 0
-            self._marks.append(torch.cuda.Event(blocking=True))
-            self._marks[-1].record(torch.cuda.current_stream(self._device))
-            if len(self._marks) > 2:
-                self._marks.popleft().synchronize()

@@ -1,5 +1,4 @@
-"""Threads, bounded read-ahead, order and shutdown.
+"""When each frame is read and decoded, within what memory, and how frames become batches.
 
-A `Pipeline` makes a `Loop` for each epoch. The loop has a `Feed` for each source, which plans `Job`s
-ahead of the consumer; `Workers` run them, and the consumer's own thread assembles each batch.
+docs/architecture.md follows a frame through these modules.
 """

@@ -3,11 +3,14 @@
 import threading
 from dataclasses import replace
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from framepipe.decode.block import Block
 from framepipe.device.transfer import wait
-from framepipe.loader.supply import Supply
+from framepipe.loader.frames import Frames
+from framepipe.loader.inputs import Input
 
 
 class Cache:
@@ -16,30 +19,34 @@ class Cache:
     Nothing is evicted: in a shuffled epoch no frame is likelier than another to come next.
     """
 
-    def __init__(self, home: torch.device, limit: int) -> None:
+    def __init__(self, home: torch.device, limit: int, inputs: list[Input]) -> None:
         self.home = home
+        self.sizes = {each: np.zeros(each.source.first[-1], np.int64) for each in inputs}
+        """The bytes of each frame that is kept; 0 for the others."""
+        self.frames = {name: Frames.empty(len(self.sizes[each])) for each in inputs for name in each.streams}
         self._room = limit
         self._lock = threading.Lock()
 
-    def offer(self, supply: Supply, frames: dict[int, int], blocks: list[Block]) -> None:
-        """Keep what fits of `frames` (frame number: row), from each stream's block."""
-        each = sum(block.nbytes for block in blocks) // len(blocks[0].pixels)
+    def offer(
+        self, input: Input, frames: NDArray[np.int64], rows: NDArray[np.int64], blocks: list[Block]
+    ) -> None:
+        """Keep what fits of these frames, which are those rows of each stream's block."""
+        sizes, each = self.sizes[input], sum(block.nbytes for block in blocks) // len(blocks[0].pixels)
         with self._lock:
-            fresh = [frame for frame in frames if frame not in supply.cached][: self._room // each]
+            fresh = np.flatnonzero(sizes[frames] == 0)[: self._room // each]
             self._room -= len(fresh) * each
-        if not fresh:
+        if not len(fresh):
             return
-        chosen = [frames[frame] for frame in fresh]
-        copies = [self._copy(block, chosen) for block in blocks]
+        frames, copies = frames[fresh], [self._copy(block, rows[fresh].tolist()) for block in blocks]
         with self._lock:  # another loop may have kept some meanwhile, and a third be reading those
-            rows = {frame: row for row, frame in enumerate(fresh) if frame not in supply.cached}
-            for stream, copy in zip(supply.streams, copies, strict=True):
-                supply.shelf.put(stream, copy, rows)
-            supply.cached.update(rows)
+            fresh = np.flatnonzero(sizes[frames] == 0)
+            for stream, copy in zip(input.streams, copies, strict=True):
+                self.frames[stream].put(frames[fresh], copy, fresh)
+            sizes[frames[fresh]] = each
 
     def _copy(self, block: Block, rows: list[int]) -> Block:
         pixels = block.pixels if rows == list(range(len(block.pixels))) else block.pixels[rows]
         copy = torch.empty(pixels.shape, dtype=pixels.dtype, device=self.home).copy_(pixels)
+        ranges = None if block.value_range is None else block.value_range[rows].to(self.home)
         wait(pixels.device)  # before any other stream can find the copy in the cache
-        ranges = block.value_range
-        return replace(block, pixels=copy, value_range=None if ranges is None else ranges[rows])
+        return replace(block, pixels=copy, value_range=ranges)

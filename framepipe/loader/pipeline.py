@@ -13,11 +13,11 @@ from framepipe.config.load import load_config
 from framepipe.config.schema import Config
 from framepipe.device.resolve import resolve_device
 from framepipe.errors import ConfigError
-from framepipe.loader.engine import Engine
+from framepipe.loader.epoch import Epoch, close_loops, plan_of
 from framepipe.loader.explain import Explanations, explain
-from framepipe.loader.loop import Loop, close_loops, plan_of
+from framepipe.loader.inputs import find_inputs
+from framepipe.loader.resources import Resources
 from framepipe.loader.stats import Stats
-from framepipe.loader.supply import find_supplies
 from framepipe.schedule.ranks import worker
 from framepipe.schedule.sampler import sample_number
 from framepipe.schedule.schedule import Schedule
@@ -66,17 +66,17 @@ class Pipeline:
     def _set_up(self, config: Config, catalog: Catalog | None = None) -> None:
         self.config = config
         self.catalog = build_catalog(config) if catalog is None else catalog
-        find_supplies(config, self.catalog)  # to refuse an impossible decoder now
+        find_inputs(config, self.catalog)  # to refuse an impossible decoder now
         self.sampler = Schedule(config, self.catalog)
         """The order of the samples. Trainers look here for `set_epoch`."""
         self._stats = Stats()
-        self._started: Engine | None = None
+        self._started: Resources | None = None
 
     def __iter__(self) -> Iterator[Batch]:
-        engine, plan = self._engine, self.sampler.plan()
-        with Loop(engine, self.sampler, plan) as loop:
+        resources, plan = self._resources, self.sampler.plan()
+        with Epoch(resources, self.sampler, plan) as epoch:
             for number in range(1, len(plan.ends) + 1):
-                batch = loop.next_batch()
+                batch = epoch.next_batch()
                 self.sampler.delivered(plan, number)
                 if batch is not None:
                     yield batch
@@ -113,7 +113,7 @@ class Pipeline:
     @property
     def device(self) -> torch.device:
         """Where batches are delivered."""
-        return self._engine.device
+        return self._resources.device
 
     def fetch(self, indices: Iterable[SupportsIndex]) -> Batch:
         """One batch of these samples, in this order. The epoch is not affected, and nothing is skipped."""
@@ -122,19 +122,19 @@ class Pipeline:
             raise ConfigError(
                 "fetch: the list of samples is empty.", "Ask for at least one, as in fetch([0])."
             )
-        with Loop(
-            self._engine, self.sampler, plan_of(wanted, len(wanted), self.sampler.epoch), lone=True
-        ) as loop:
-            batch = loop.next_batch()
-        assert batch is not None  # a lone loop skips nothing
+        with Epoch(
+            self._resources, self.sampler, plan_of(wanted, len(wanted), self.sampler.epoch), lone=True
+        ) as epoch:
+            batch = epoch.next_batch()
+        assert batch is not None  # a lone epoch skips nothing
         return batch
 
     def batches(self, indices: Iterable[SupportsIndex]) -> Iterator[Batch]:
         """These samples in this order, streamed in batches of `batch_size`. The epoch is not affected."""
         plan = plan_of(self._checked(indices), self.config.batch_size, self.sampler.epoch)
-        with Loop(self._engine, self.sampler, plan) as loop:
+        with Epoch(self._resources, self.sampler, plan) as epoch:
             for _ in plan.ends:
-                if (batch := loop.next_batch()) is not None:
+                if (batch := epoch.next_batch()) is not None:
                     yield batch
 
     def set_epoch(self, epoch: int) -> None:
@@ -151,7 +151,7 @@ class Pipeline:
 
     def explain(self) -> Explanations:
         """For each stream, the decoder that it gets and why."""
-        return explain(self._engine)
+        return explain(self._resources)
 
     def stats(self) -> dict[str, Any]:
         """Totals: `samples`, `batches`, `frames` by decoder, `declined`, `seconds` by stage, `skipped`."""
@@ -159,15 +159,15 @@ class Pipeline:
 
     def close(self) -> None:
         """Stop any loop, and release the decoders and the cache. A later loop starts them again."""
-        engine, self._started = self._started, None
-        if engine is not None:
-            close_loops(engine)
-            engine.close()
+        resources, self._started = self._started, None
+        if resources is not None:
+            close_loops(resources)
+            resources.close()
 
     @property
-    def _engine(self) -> Engine:
+    def _resources(self) -> Resources:
         if self._started is None or self._started.pid != os.getpid():
-            self._started = Engine(self.config, self.catalog, self._stats)
+            self._started = Resources(self.config, self.catalog, self._stats)
         return self._started
 
     def _checked(self, indices: Iterable[SupportsIndex]) -> list[int]:
@@ -180,8 +180,3 @@ class Pipeline:
         if missing := [index for index in wanted if not -count <= index < count]:
             raise NoSuchSampleError(f"There is no sample {missing[0]}.", f"The samples are 0 to {count - 1}.")
         return [index % count for index in wanted]
-
-
-def spare_the_host(pipeline: Pipeline) -> None:
-    """For a consumer that is slow for lack of cores, which `auto` would otherwise spend on decoding."""
-    pipeline._engine.spares_host = True

@@ -32,6 +32,12 @@ class Stats:
         with self._lock:
             self._seconds[stage] += seconds
 
+    def delivered(self, samples: int, assemble_s: float, transform_s: float) -> None:
+        with self._lock:
+            self.batches, self.samples = self.batches + 1, self.samples + samples
+            self._seconds["assemble"] += assemble_s
+            self._seconds["transform"] += transform_s
+
     def report(self, streams: Iterable[str]) -> dict[str, Any]:
         with self._lock:
             return {

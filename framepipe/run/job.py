@@ -15,7 +15,7 @@ from framepipe.batch import Batch
 from framepipe.device.host import free_memory, usable_cores
 from framepipe.device.transfer import wait
 from framepipe.errors import DecodeError, OutputError
-from framepipe.loader.pipeline import Pipeline, spare_the_host
+from framepipe.loader.pipeline import Pipeline
 from framepipe.process.chain import Chain
 from framepipe.run.description import describe, differences
 from framepipe.run.samples import Samples
@@ -72,8 +72,6 @@ class Job:
     def load(self) -> Chain:
         """Import and make the processors."""
         if self._chain is None:
-            if self._targets:  # the encoders need the cores
-                spare_the_host(self.pipeline)
             self._chain = Chain(self.pipeline.config, self.pipeline.device)
         return self._chain
 

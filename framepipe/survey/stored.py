@@ -7,6 +7,7 @@ from pathlib import PurePath
 import numpy as np
 import torch
 
+from framepipe import storage
 from framepipe.catalog.source import Media, Source
 from framepipe.catalog.video.index import VideoIndex
 from framepipe.config.stream import Stream
@@ -49,7 +50,8 @@ def read_stored(
 ) -> Stored:
     """Decode one frame on the host. Raises its `DecodeError`."""
     with closing(open_decoder(candidates("cpu", media)[0], torch.device("cpu"), 1)) as decoder:
-        (outcome,) = decoder.decode(Request([path], [number], media, stream, video))
+        encoded = None if media >= Media.STACK else next(storage.read_files([path]))
+        (outcome,) = decoder.decode(Request([path], [number], media, stream, video, encoded))
     if isinstance(outcome, DecodeError):
         raise outcome
     if isinstance(outcome, Declined):

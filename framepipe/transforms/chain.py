@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from framepipe.batch import Batch
 from framepipe.config.schema import Config
 from framepipe.config.transforms import Step
-from framepipe.device.turns import step_aside
 from framepipe.errors import ConfigError
 from framepipe.schedule.hashing import mix
 from framepipe.transforms import colour, geometry
@@ -53,8 +52,7 @@ class Transforms:
             if can_join(parts):
                 parts = [join(parts)]
             if callable(stage):
-                with step_aside():
-                    parts = [_call(stage, part) for part in parts]
+                parts = [_call(stage, part) for part in parts]
                 continue
             done = 0
             for part in parts:

@@ -43,7 +43,7 @@ def with_kernel(
     samples, *channels, height, width = result.shape
     kernels.launch(
         f"{'copy' if table is None else 'table'}_{result.dtype.itemsize}",
-        walk.blocks_for(result),
+        walk.blocks_for(result.numel()),
         walk.THREADS,
         *(frames.contiguous(), maps, 0 if table is None else table, result),
         *(samples, torch.Size(channels).numel(), height, width, *frames.shape[-2:]),

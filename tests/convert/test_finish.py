@@ -1,3 +1,6 @@
+from dataclasses import replace
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -148,9 +151,31 @@ def test_the_kernel_and_its_stand_in_follow_the_rule(device, request, stored, ke
         kernels = request.getfixturevalue("host_kernels")
     for view in (lambda x: x, lambda x: x[1:, :, 2:7, 1:14].mT, lambda x: x[:1, :1, :1, 5:8]):
         expected = apply_rule(Block(view(block.pixels), block.bits), stream)
-        for way in (kernels, None):
-            found = lookup.DeviceLookup(*tables, way)(view(block.pixels.to(device)))
-            torch.testing.assert_close(found, expected, rtol=0, atol=0, check_device=False)
+        moved = Block(view(block.pixels.to(device)), block.bits)
+        count, shape = len(moved.pixels), expected[0].shape
+        ways = [lookup.KernelLookup(tables, block.pixels.dtype, kernels), lookup.TorchLookup(tables)]
+        ways += [lookup.HostLookup(tables, block.pixels.dtype, 2)] * (device.type == "cpu")
+        for way, runs in product(ways, ([(moved, 0, count)], [(moved, n, n + 1) for n in range(count)])):
+            torch.testing.assert_close(way(runs, shape), expected, rtol=0, atol=0, check_device=False)
+
+
+@pytest.mark.parametrize("stored", [np.uint8, np.uint16])
+@pytest.mark.parametrize("keys", [{}, {"units_per_meter": 0.7, "min": 1.1, "max": 9.3, "invalid": [0, 77]}])
+def test_frames_with_ranges_of_their_own_follow_the_rule(device, request, stored, keys):
+    stream = Stream(
+        path="unused", kind="depth", encoding={"name": "frame_range", "min": 0.3, "max": 7}, **keys
+    )
+    ranges = [[0.1, 9.7], [np.nan, np.nan], [-3.3, 1e39], [2.5, np.inf], [4, 1 / 3]]
+    block = replace(
+        block_of(noise((5, 1, 31, 33), stored)), value_range=torch.tensor(ranges, dtype=torch.float64)
+    )
+    moved = replace(block, pixels=block.pixels.to(device), value_range=block.value_range.to(device))
+    on_gpu = device.type == "cuda"
+    kernels = load_kernels(lookup.KERNELS, device) if on_gpu else request.getfixturevalue("host_kernels")
+    way = lookup.RangedLookup(stream, block.pixels.dtype, block.bits, kernels)
+    found = way([(moved, 0, 1), (moved, 1, 5)], block.pixels.shape)
+    torch.testing.assert_close(found, apply_rule(block, stream), rtol=0, atol=0, check_device=False)
+    assert found[1].any()
 
 
 @pytest.mark.gpu

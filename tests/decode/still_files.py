@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from framepipe import storage
 from framepipe.catalog.source import Media
 from framepipe.config.stream import Stream
 from framepipe.decode.protocol import Request
@@ -22,13 +23,20 @@ def noise(shape, dtype="u1", seed=0):
     return (values / 7 if np.dtype(dtype).kind == "f" else values).astype(dtype)
 
 
-def request(paths, kind="image", **keys):
+def request(paths, kind="image"):
     paths = [str(path) for path in paths]
-    return Request(paths, [0] * len(paths), Media.JPEG, Stream(path="frames", kind=kind), **keys)
+    return Request(
+        paths,
+        [0] * len(paths),
+        Media.JPEG,
+        Stream(path="frames", kind=kind),
+        None,
+        next(storage.read_files(paths)),
+    )
 
 
-def on_host(paths, kind="image", **keys):
-    return OpenCv(torch.device("cpu"), 1).decode(request(paths, kind, **keys))
+def on_host(paths, kind="image"):
+    return list(OpenCv(torch.device("cpu"), 1).decode(request(paths, kind)))
 
 
 def read_png(data, **options):

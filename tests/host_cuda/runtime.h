@@ -165,3 +165,8 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice) {
     result |= (((unsigned long long)high << 32 | low) >> 8 * (choice >> 4 * i & 7) & 255) << 8 * i;
   return result;
 }
+inline double __dadd_rn(double a, double b) { return a + b; }
+inline double __dmul_rn(double a, double b) {
+  volatile double product = a * b;  // never fused with a sum
+  return product;
+}

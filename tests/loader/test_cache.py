@@ -38,14 +38,14 @@ def test_what_does_not_fit_still_streams(fifty, route, cache):
 
 def test_a_frame_that_two_loops_offer_at_once_is_kept_once(fifty, monkeypatch):
     pipe = Pipeline(root=fifty["root"], img="rgb", device="cpu", cache="host", threads=1)
-    (supply,), copy, first = pipe._engine.supplies, Cache._copy, []
+    kept, copy, first = pipe._resources.cache.frames["img"], Cache._copy, []
 
     def overtaken(cache, block, rows):
         monkeypatch.undo()
         pipe.fetch([4, 3])
-        first.extend(supply.shelf.get("img", [3, 4]))
+        first.extend(kept.blocks[3:5])
         return copy(cache, block, rows)
 
     monkeypatch.setattr(Cache, "_copy", overtaken)
     pipe.fetch([3, 4, 5])
-    assert list(supply.shelf.get("img", [3, 4])) == first and supply.cached == {3, 4, 5}
+    assert list(kept.blocks[3:5]) == first and kept.blocks.nonzero()[0].tolist() == [3, 4, 5]

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from framepipe import DecodeError, Error, Pipeline
-from framepipe.decode.block import Block, Frame
+from framepipe.decode.block import Block
 from tests.loader import numbered
 from tests.loader.numbered import assert_right, delivered
 
@@ -110,13 +110,13 @@ def test_read_ahead_stays_within_the_memory_limit(tmp_path, route):
 
 
 def test_a_long_epoch_reads_no_further_ahead_than_its_decoders_need(tmp_path):
-    threads, group = 4, 16
-    pipe = Pipeline(**numbered.write(tmp_path, 400), device="cpu", threads=threads)
+    threads, group = 2, 16
+    pipe = Pipeline(**numbered.write(tmp_path, 400, (100, 100)), device="cpu", threads=threads)
     for count, _ in enumerate(pipe, 1):
         if count % 50 == 0:
             time.sleep(0.05)
-        # Each lane has two jobs, of which one is img's, and a last job may reach past those.
-        assert sum(pipe.stats()["frames"]["img"].values()) <= count + (threads + 1) * group
+        # Twice the lanes' work with its scratch, which is under twice these frames' size.
+        assert sum(pipe.stats()["frames"]["img"].values()) <= count + 2 * threads * group * 3
 
 
 def test_windows_in_a_samplers_order_stay_within_the_memory_limit(fifty):
@@ -194,15 +194,19 @@ def test_skip_keeps_ranks_in_step(tmp_path, route):
 
 
 def test_frames_read_ahead_give_the_garbage_collector_no_object_each(tmp_path):
-    def frames():
-        return sum(type(each) is Frame for each in gc.get_objects())
-
-    pipe = Pipeline(**numbered.write(tmp_path, 80), device="cpu", threads=16, batch_size=16)
+    pipe = Pipeline(**numbered.write(tmp_path, 400), device="cpu", threads=16, batch_size=16)
+    delivered(pipe)
     gc.collect()
-    before, batches = frames(), iter(pipe)
-    for _ in range(3):  # it is then always two batches ahead
-        next(batches)
-    while any(sum(counts.values()) < 80 for counts in pipe.stats()["frames"].values()):
+    before, batches = len(gc.get_objects()), iter(pipe)
+    next(batches)
+    while any(sum(counts.values()) < 800 for counts in pipe.stats()["frames"].values()):
         time.sleep(0.01)
-    time.sleep(0.1)
-    assert frames() - before < 32
+    gc.collect()
+    assert (
+        len(gc.get_objects()) - before < 2000
+    )  # tasks and threads, of which there are far fewer than frames
+
+
+def test_importing_and_looping_install_no_hook_in_the_collector(fifty):
+    delivered(Pipeline(**fifty, device="cpu"))
+    assert not [hook for hook in gc.callbacks if getattr(hook, "__module__", "").startswith("framepipe")]

@@ -3,7 +3,6 @@ import pickle
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import cv2
@@ -166,7 +165,6 @@ def test_pngsuite_on_the_gpu_matches_the_host(data, decoder):
     files = valid if decoder == "auto" else [path for path in valid if taken(path)]
     keys = {"img": {"path": files, "dtype": "float32"}}
     expected = [batch.img for batch in Pipeline(**keys, device="cpu")]
-    # With one thread the host cannot keep up, so `auto` soon turns to the GPU.
     pipe = Pipeline(**keys, device="cuda", decoder=decoder, threads=1)
     for _ in range(3):
         for batch, img in zip(list(pipe), expected, strict=True):
@@ -225,11 +223,11 @@ def test_auto_falls_back_and_says_why_if_the_kernels_do_not_compile(fifty, tmp_p
 
 
 @pytest.mark.gpu
-def test_auto_leaves_the_gpu_alone_while_the_host_keeps_ahead(fifty):
+def test_auto_gives_the_host_only_the_first_batch_and_small_fetches(fifty):
     pipe = Pipeline(**fifty, device="cuda", batch_size=5, threads=4)
-    for _ in pipe:
-        time.sleep(0.3)
-    assert pipe.stats()["frames"]["img"] == {"opencv": 50}
+    assert delivered(pipe) == delivered(pipe) == list(range(50))
+    assert_right(pipe.fetch([7, 8]))
+    assert pipe.stats()["frames"]["img"] == {"opencv": 7, "cuda_png": 95}
 
 
 @pytest.mark.gpu

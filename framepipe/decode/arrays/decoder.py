@@ -11,9 +11,10 @@ from framepipe.catalog.source import Media
 from framepipe.catalog.stacks import READ_ERRORS, unreadable
 from framepipe.config.stream import Stream
 from framepipe.decode.arrays import exr_file, float_map_file, npy_file
-from framepipe.decode.block import Block, Frame
-from framepipe.decode.protocol import Appetite, Decoder, Outcome, Request
+from framepipe.decode.block import Block
+from framepipe.decode.protocol import Capacity, Decoded, Decoder, Request
 from framepipe.device.transfer import host_empty
+from framepipe.errors import DecodeError
 
 if TYPE_CHECKING:
     from framepipe.catalog.video.index import VideoIndex
@@ -38,11 +39,18 @@ class Arrays(Decoder):
         self._device, self._threads = device, threads
         self._stacks = npy_file.Stacks()
 
-    def appetite(self, video: "VideoIndex | None") -> Appetite:
-        return Appetite(2, self._threads)
+    def capacity(self, video: "VideoIndex | None") -> Capacity:
+        return Capacity(2, self._threads, scratch=2)
 
-    def decode(self, request: Request) -> list[Outcome]:
-        return [self._decode(request, *frame) for frame in zip(request.paths, request.numbers, strict=True)]
+    def decode(self, request: Request) -> Decoded:
+        decoded = Decoded(request)
+        for row, frame in enumerate(zip(request.paths, request.numbers, strict=True)):
+            outcome = decoded.errors.get(row) or self._decode(request, *frame)
+            if isinstance(outcome, Block):
+                decoded.add(outcome, [row])
+            else:
+                decoded.errors[row] = outcome
+        return decoded
 
     def rest(self) -> None:
         self._stacks.clear()
@@ -50,7 +58,7 @@ class Arrays(Decoder):
     def close(self) -> None:
         self._stacks.clear()
 
-    def _decode(self, request: Request, path: str, number: int) -> Outcome:
+    def _decode(self, request: Request, path: str, number: int) -> Block | DecodeError:
         in_stack = request.media == Media.STACK
         try:
             planes = (
@@ -60,7 +68,7 @@ class Arrays(Decoder):
                 _require_int32(planes)
         except READ_ERRORS as error:
             return unreadable(f"{path}#{number}" if in_stack else path, error)
-        return Frame(self._block(planes), 0)
+        return self._block(planes)
 
     def _block(self, planes: Sequence[NDArray[Any]] | NDArray[Any]) -> Block:
         dtype, bits = _FORMATS.get(
@@ -70,6 +78,11 @@ class Arrays(Decoder):
         for plane, into in zip(planes, pixels.numpy()[0], strict=True):
             np.copyto(into, plane, casting="unsafe")
         return Block(pixels, bits)
+
+
+def decoded_bytes(view: memoryview, stream: Stream) -> tuple[int, int]:
+    """A file's decoded bytes, and the length of the start that alone decides them, or else 0."""
+    return len(view), 0
 
 
 def _read(path: str, stream: Stream) -> Sequence[NDArray[Any]] | NDArray[Any]:

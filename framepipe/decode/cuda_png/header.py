@@ -1,21 +1,16 @@
-"""Sorting files by their PNG headers, so that each kind gets launches of its own."""
+"""A PNG file's header, and whether the kernels take such a file."""
 
 import functools
 import zlib
-from collections import defaultdict
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from framepipe.decode.block import MAX_FRAME_BYTES
-from framepipe.decode.files import Files
 from framepipe.decode.protocol import Declined
 from framepipe.decode.stills import png_file
 from framepipe.decode.stills.picture import CUT_SHORT
 
 _SECTOR_BITS = 256
-_LENGTH = 33  # the signature and the IHDR chunk
+HEADER_BYTES = 33  # the signature and the IHDR chunk
 
 
 class Header(NamedTuple):
@@ -39,26 +34,12 @@ class Header(NamedTuple):
         return 1 + self.width * self.pixel_bytes
 
 
-def read_headers(files: Files) -> list[tuple[Header | Declined | str, NDArray[np.int64]]]:
-    """Each distinct header, with the rows of the files that have it. A string says why they are damaged."""
-    data = files.data
-    if files.sizes.min() >= _LENGTH:
-        starts = np.ndarray((len(data) - _LENGTH + 1,), f"V{_LENGTH}", data, strides=(1,))[
-            files.offsets
-        ].tobytes()
-        if starts == starts[:_LENGTH] * len(files.sizes):  # as in most folders
-            return [(_parse(starts[:_LENGTH]), np.arange(len(files.sizes)))]
-    rows: defaultdict[bytes, list[int]] = defaultdict(list)
-    for row, (at, size) in enumerate(zip(files.offsets.tolist(), files.sizes.tolist(), strict=True)):
-        rows[data.data[at : at + min(size, _LENGTH)].tobytes()].append(row)
-    return [(_parse(start), np.array(alike)) for start, alike in rows.items()]
-
-
 @functools.lru_cache(maxsize=256)
-def _parse(start: bytes) -> Header | Declined | str:
+def parse_header(start: bytes) -> Header | Declined | str:
+    """A string says why the file is damaged."""
     if not start.startswith(png_file.SIGNATURE):
         return Declined("it does not start as a PNG file does")
-    if len(start) < _LENGTH:
+    if len(start) < HEADER_BYTES:
         return CUT_SHORT
     if start[8:16] != b"\0\0\0\rIHDR" or zlib.crc32(start[12:29]).to_bytes(4, "big") != start[29:]:
         return "its IHDR chunk is damaged"

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from framepipe.decode.cuda_png.header import Header
 from framepipe.device.kernels import Kernels
-from framepipe.device.transfer import device_empty, download, upload, wait
+from framepipe.device.transfer import copy_bytes, device_empty, host_bytes, wait
+from framepipe.storage.encoded import ALIGNMENT, Encoded
 
 FILE = np.dtype(
     [(name, np.int64) for name in ("address", "size", "stream_offset", "stream_size", "fault", "has_notes")]
@@ -32,63 +33,92 @@ FAULTS = (
 _CHUNK_THREADS, _INFLATE_THREADS, _MAX_ROW_THREADS = 256, 512, 256
 _MAX_HEADS = 1 << 18
 _OVERREAD = 136  # bytes: the last row's padding, and the word after it
+HEADS_BYTES = 2 * _MAX_HEADS
 
 
-def scratch_bytes(header: Header, sizes: NDArray[np.int64]) -> NDArray[np.int64]:
-    """What decoding each file takes, beside its bytes and its result."""
-    padding = (header.padded_width - header.width) * header.height * header.pixel_bytes
-    return _stream_room(sizes) + _rows_stride(header) + 2 * _heads_stride(header) + header.row_bytes + padding
+def decode_files(
+    kernels: Kernels, device: torch.device, encoded: Encoded, alike: dict[Header, NDArray[np.int64]]
+) -> list[tuple[Tensor, NDArray[np.void]]]:
+    """For each header's rows, `[N,C,H,W]` pixels and a `FILE` for each.
+
+    Two buffers take turns, since each kernel's input is spent once it has run. The files go to the scratch
+    buffer, their zlib streams to the result's, the inflated rows back, and the pixels to the result's again.
+    """
+    count = sum(map(len, alike.values()))
+    on_host = host_bytes(count * FILE.itemsize, device)
+    table_bytes = _aligned(len(on_host))
+    working = sum(len(rows) * sum(_strides(header)) for header, rows in alike.items())
+    scratch = device_empty((table_bytes + max(len(encoded.data), working),), torch.uint8, device)
+    files, base = scratch.data_ptr(), scratch.data_ptr() + table_bytes
+
+    on_host[:] = 0
+    results, first = [], 0
+    for header, rows in alike.items():
+        table, room = on_host.view(FILE)[first : first + len(rows)], _stream_room(encoded.sizes[rows])
+        pixels = _empty_pixels(header, len(rows), int(room.sum()), device)
+        table["address"], table["size"] = base + encoded.offsets[rows], encoded.sizes[rows]
+        table["stream_offset"] = pixels.data_ptr() - base + room.cumsum() - room
+        results.append((pixels, table))
+        first += len(rows)
+
+    copy_bytes(files, on_host.ctypes.data, len(on_host), device)
+    copy_bytes(base, encoded.data.ctypes.data, len(encoded.data), device)
+    kernels.launch("join_chunks", count, _CHUNK_THREADS, files, base)
+    entries, free = files, base
+    for header, (pixels, table) in zip(alike, results, strict=True):
+        _inflate_and_unfilter(kernels, header, len(table), entries, base, free, pixels)
+        entries, free = entries + table.nbytes, free + len(table) * sum(_strides(header))
+    copy_bytes(on_host.ctypes.data, files, len(on_host), device)
+    wait(device)
+    return results
 
 
-def decode_group(
-    kernels: Kernels,
-    device: torch.device,
-    header: Header,
-    addresses: NDArray[np.int64],
-    sizes: NDArray[np.int64],
-) -> tuple[Tensor, NDArray[np.void]]:
-    """Decode the files at these addresses, which share a header. Gives `[N,C,H,W]` and `FILE`s."""
-    count = len(addresses)
-    table, room = np.zeros(count, FILE), _stream_room(sizes)
-    table["address"], table["size"], table["stream_offset"] = addresses, sizes, np.cumsum(room) - room
-    files = upload(torch.from_numpy(table.view(np.int64)), device)
-
-    width = header.padded_width
-    dtype = torch.uint8 if header.bits == 8 else torch.int16
-    pixels = device_empty((count, header.channels, header.height, width), dtype, device)
-    heads_stride, rows_stride = _heads_stride(header), _rows_stride(header)
-    lengths = (
-        int(room.sum()),
-        count * 2 * heads_stride,
-        count * rows_stride,
-        count * width * header.pixel_bytes,
-    )
-    streams, heads, rows, carried = (device_empty((length,), torch.uint8, device) for length in lengths)
-
-    kernels.launch("join_chunks", count, _CHUNK_THREADS, files, streams)
-    inflated = header.height * header.row_bytes
+def _inflate_and_unfilter(
+    kernels: Kernels, header: Header, count: int, files: int, streams: int, rows: int, pixels: Tensor
+) -> None:
+    rows_stride, heads_bytes, _ = _strides(header)
+    heads = rows + count * rows_stride
+    carried, inflated = heads + count * heads_bytes, header.height * header.row_bytes
     kernels.launch(
-        "inflate", count, _INFLATE_THREADS, files, streams, heads, heads_stride, rows, rows_stride, inflated
+        "inflate",
+        count,
+        _INFLATE_THREADS,
+        files,
+        streams,
+        heads,
+        heads_bytes // 2,
+        rows,
+        rows_stride,
+        inflated,
     )
     # With no more threads than spans, none waits between its rows.
-    spans = width // (16 if header.pixel_bytes <= 2 else 8)
+    spans = header.padded_width // (16 if header.pixel_bytes <= 2 else 8)
     threads = min(max(spans // 32 * 32, 32), _MAX_ROW_THREADS)
     unfilter = f"unfilter_{header.channels}x{header.bits}"
     kernels.launch(
         unfilter, count, threads, files, rows, rows_stride, carried, pixels, header.height, header.width
     )
-    files = download(files)
-    wait(device)
-    return pixels if width == header.width else pixels[..., : header.width], files.numpy().view(FILE)
+
+
+def _empty_pixels(header: Header, count: int, least_bytes: int, device: torch.device) -> Tensor:
+    dtype = torch.uint8 if header.bits == 8 else torch.int16
+    plane = header.height * header.padded_width
+    length = max(count * header.channels * plane, least_bytes // dtype.itemsize)
+    return device_empty((length,), dtype, device).as_strided(
+        (count, header.channels, header.height, header.width),
+        (header.channels * plane, plane, header.padded_width, 1),
+    )
 
 
 def _stream_room(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
     return sizes // 16 * 16  # the signature and IHDR are not copied, which leaves the spare bytes
 
 
-def _rows_stride(header: Header) -> int:
-    return (header.height * header.row_bytes + _OVERREAD + 15) // 16 * 16
+def _strides(header: Header) -> tuple[int, int, int]:
+    """The bytes of a file's inflated rows, of its heads, and of the row that its threads hand round."""
+    rows = _aligned(header.height * header.row_bytes + _OVERREAD)
+    return rows, 2 * min(rows, _MAX_HEADS), header.padded_width * header.pixel_bytes
 
 
-def _heads_stride(header: Header) -> int:
-    return min(_rows_stride(header), _MAX_HEADS)
+def _aligned(size: int) -> int:
+    return size + -size % ALIGNMENT

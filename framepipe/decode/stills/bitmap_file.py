@@ -38,3 +38,16 @@ def check_webp(data: bytes) -> int:
             return exif_orientation(data[position + 8 : position + 8 + size])
         position += 8 + size + size % 2
     return 1
+
+
+def pixels(data: memoryview) -> int:
+    """Width times height, as the header of either kind claims them."""
+    if data[:2] == b"BM":
+        width, height = struct.unpack_from("<HH" if data[14:15] == b"\x0c" else "<ii", data, 18)
+    elif data[12:16] == b"VP8X":
+        width, height = (1 + int.from_bytes(data[at : at + 3], "little") for at in (24, 27))
+    elif data[12:16] == b"VP8L":
+        width, height = (1 + (int.from_bytes(data[21:25], "little") >> at & 0x3FFF) for at in (0, 14))
+    else:
+        width, height = (side & 0x3FFF for side in struct.unpack_from("<HH", data, 26))
+    return int(abs(width * height))

@@ -1,11 +1,10 @@
-"""What the GPU JPEG decoders share: reading files, judging headers, and laying frames out."""
+"""What the GPU JPEG decoders share: judging headers, and laying frames out."""
 
-import ctypes
-import sys
 import threading
 from abc import abstractmethod
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Container, Iterator
+from itertools import compress, groupby
+from operator import not_
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -15,12 +14,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from framepipe.catalog.source import Media
-from framepipe.decode.block import Block, Frame
-from framepipe.decode.files import Files, parts_within, read_files
-from framepipe.decode.protocol import Appetite, Declined, Decoder, Outcome, Request
+from framepipe.decode.block import Block
+from framepipe.decode.protocol import Capacity, Declined, Decoded, Decoder, Request
 from framepipe.decode.stills import jpeg_file
 from framepipe.decode.stills.jpeg_file import JpegInfo
 from framepipe.decode.stills.picture import undecodable
+from framepipe.device.driver import cuda_version
 from framepipe.device.transfer import device_empty, wait
 from framepipe.errors import DecodeError, DeviceError
 
@@ -53,7 +52,7 @@ class GpuJpeg(Decoder):
     group: ClassVar[int] = 256
     """Files a request."""
     lanes: ClassVar[int] = 2
-    """Requests at once: one reads its files while the library works on the other's."""
+    """Requests at once: one reads its headers while the library works on the other's."""
 
     def __init__(self, device: torch.device, threads: int) -> None:
         if device.type != "cuda" or torch.version.hip:
@@ -72,19 +71,33 @@ class GpuJpeg(Decoder):
     def _open(self) -> Codec:
         """Raises a `DeviceError` if the library is missing or cannot work."""
 
-    def appetite(self, video: object) -> Appetite:
-        return Appetite(self.group, self.lanes)
+    def capacity(self, video: object) -> Capacity:
+        # The libraries keep about two copies of their own, but only for the request that has its turn.
+        return Capacity(self.group, self.lanes, useful_bytes=3_000_000_000)
 
-    def decode(self, request: Request) -> list[Outcome]:
-        paths, kind, limit = request.paths, request.stream.kind, request.scratch_limit
+    def decode(self, request: Request) -> Decoded:
+        encoded, kind, decoded = request.encoded, request.stream.kind, Decoded(request)
+        assert encoded is not None
         if kind != "image":
-            return [Declined(f"{kind} must be exact, and GPUs round JPEG differently")] * len(paths)
-        return [
-            outcome
-            for at in range(0, len(paths), self.group)
-            for files in read_files(paths[at : at + self.group], self._device, limit)
-            for outcome in self._decode_files(files, limit)
-        ]
+            return decoded.decline(
+                range(len(encoded)), f"{kind} must be exact, and GPUs round JPEG differently"
+            )
+        views, taken = encoded.views(), {}
+        for row, verdict in _judge(request.paths, views, decoded.errors):
+            if isinstance(verdict, JpegInfo):
+                taken[row] = verdict
+            elif isinstance(verdict, Declined):
+                decoded.declined[row] = verdict.reason
+            else:
+                decoded.errors[row] = verdict
+        rows, headers = list(taken), list(taken.values())
+        for at in range(0, len(rows), self.group):
+            part = slice(at, at + self.group)
+            out, sound = self._decode_files([np.asarray(views[row]) for row in rows[part]], headers[part])
+            _add_blocks(decoded, out, rows[part], headers[part], self._codec.planar)
+            for row in compress(rows[part], map(not_, sound)):
+                decoded.errors[row] = undecodable(request.paths[row], "its image data is damaged")
+        return decoded
 
     def close(self) -> None:
         if self._closed:
@@ -97,51 +110,32 @@ class GpuJpeg(Decoder):
         ):
             self._codec.close()
 
-    def _decode_files(self, files: Files, limit: int) -> list[Outcome]:
-        contents = files.contents()
-        outcomes: dict[int, Outcome] = dict(files.errors)
-        taken: dict[int, JpegInfo] = {}
-        for row, verdict in _judge(files):
-            if isinstance(verdict, JpegInfo):
-                taken[row] = verdict
-            else:
-                outcomes[row] = verdict
-        rows, headers = list(taken), list(taken.values())
-        sizes = np.array([3 * header.width * header.height for header in headers], np.int64)
-        for part in parts_within(2 * sizes, limit):  # the libraries keep about two copies of their own
-            out = device_empty((int(sizes[part].sum()),), torch.uint8, self._device)
-            try:
-                with self._turn:
-                    self._most_bytes = max(self._most_bytes, len(out))
-                    decoded = self._codec.decode([contents[row] for row in rows[part]], headers[part], out)
-            finally:
-                wait(self._device)  # torch does not know that the library is using the files' buffer
-            frames = _frames(out, headers[part], self._codec.planar)
-            for row, frame, sound in zip(rows[part], frames, decoded, strict=True):
-                outcomes[row] = frame if sound else undecodable(files.paths[row], "its image data is damaged")
-        return [outcomes[row] for row in range(len(contents))]
+    def _decode_files(
+        self, files: list[NDArray[np.uint8]], headers: list[JpegInfo]
+    ) -> tuple[Tensor, list[bool]]:
+        size = sum(3 * header.width * header.height for header in headers)
+        out = device_empty((size,), torch.uint8, self._device)
+        try:
+            with self._turn:
+                self._most_bytes = max(self._most_bytes, size)
+                return out, self._codec.decode(files, headers, out)
+        finally:
+            wait(self._device)  # torch does not know that the library is using the files' buffer
 
 
 def pip_command(requirement: str) -> str:
     """The command that installs a build for this driver. `{}` stands for CUDA's major version."""
-    return f'pip install "{requirement.format(min(max(_driver_cuda(), 12), 13))}"'
+    return f'pip install "{requirement.format(min(max(cuda_version(), 12), 13))}"'
 
 
 def check_driver(library: str, built_for: int, requirement: str) -> None:
     """Raise a `DeviceError` if the driver is too old for a library built for this major version of CUDA."""
-    if built_for > (driver := _driver_cuda()):
+    if built_for > (driver := cuda_version()):
         instead = f", or uninstall that build and run: {pip_command(requirement)}" if driver >= 12 else "."
         raise DeviceError(
             f"{library} is built for CUDA {built_for}, and the NVIDIA driver is for CUDA {driver}.",
             f"Update the driver{instead}",
         )
-
-
-def _driver_cuda() -> int:
-    version = ctypes.c_int()
-    driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    driver.cuDriverGetVersion(ctypes.byref(version))
-    return version.value // 1000
 
 
 def blank_group(count: int, device: torch.device) -> tuple[list[NDArray[np.uint8]], list[JpegInfo], Tensor]:
@@ -166,19 +160,19 @@ def why_declined(header: JpegInfo) -> str | None:
     return None
 
 
-def _judge(files: Files) -> Iterator[tuple[int, JpegInfo | Declined | DecodeError]]:
+def _judge(
+    paths: list[str], views: list[memoryview], unread: Container[int]
+) -> Iterator[tuple[int, JpegInfo | Declined | DecodeError]]:
     """The header of each file that was read, or why it goes no further."""
-    buffer = files.data.data
     known, header = b"", None
-    for row, (start, size) in enumerate(zip(files.offsets.tolist(), files.sizes.tolist(), strict=True)):
-        if row in files.errors:
+    for row, view in enumerate(views):
+        if row in unread:
             continue
-        view = buffer[start : start + size]
         # Frames from one camera or encoder mostly have the same header, byte for byte.
         if header and view[-2:] == jpeg_file.END and bytes(view[: header.scan]) == known:
             yield row, header
             continue
-        verdict = _verdict(files.paths[row], data := bytes(view))
+        verdict = _verdict(paths[row], data := bytes(view))
         if isinstance(verdict, JpegInfo):
             known, header = data[: verdict.scan], verdict
         yield row, verdict
@@ -197,9 +191,10 @@ def _verdict(path: str, data: bytes) -> JpegInfo | Declined | DecodeError:
     return header if reason is None else Declined(reason)
 
 
-def _frames(out: Tensor, headers: list[JpegInfo], planar: bool) -> list[Frame]:
-    frames: list[Frame] = []
-    start = 0
+def _add_blocks(
+    decoded: Decoded, out: Tensor, rows: list[int], headers: list[JpegInfo], planar: bool
+) -> None:
+    start = first = 0
     for (height, width, grey, orientation), run in groupby(
         (header.height, header.width, len(header.sampling) == 1, header.orientation) for header in headers
     ):
@@ -211,5 +206,4 @@ def _frames(out: Tensor, headers: list[JpegInfo], planar: bool) -> list[Frame]:
             else flat.view(count, height, width, 3).permute(0, 3, 1, 2)
         )
         block = Block(pixels[:, :1].contiguous() if grey else pixels, orientation=orientation)
-        frames += [Frame(block, row) for row in range(count)]
-    return frames
+        decoded.add(block, rows[first : (first := first + count)])

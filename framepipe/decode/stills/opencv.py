@@ -1,7 +1,6 @@
 """Still images on the host. The file's content decides its format, whatever its name."""
 
 import re
-from collections.abc import Iterator
 from itertools import groupby
 from typing import Any, ClassVar
 
@@ -13,20 +12,17 @@ from numpy.typing import NDArray
 
 from framepipe.catalog.source import Media
 from framepipe.config.stream import Stream
-from framepipe.decode.block import MAX_FRAME_BYTES, Block, Frame
-from framepipe.decode.files import read_files
-from framepipe.decode.protocol import Appetite, Decoder, Outcome, Request
+from framepipe.decode.block import Block
+from framepipe.decode.protocol import Capacity, Decoded, Decoder, Request
 from framepipe.decode.stills import jpeg_file, png_file, pnm_file, tiff_file
 from framepipe.decode.stills.bitmap_file import check_bmp, check_webp
 from framepipe.decode.stills.picture import Picture, undecodable
 from framepipe.decode.stills.png_file import PngInfo
-from framepipe.decode.stills.png_pixels import begin_png, finish_pngs, unpacked_bytes
+from framepipe.decode.stills.png_pixels import begin_png, finish_pngs
 from framepipe.device.transfer import host_empty
 from framepipe.errors import DecodeError
 
 _Begun = Picture | DecodeError | PngInfo
-_HOST = torch.device("cpu")
-_LARGEST_FILE = 2 * MAX_FRAME_BYTES - 1  # a TIFF may hold more than its one frame
 _TENSOR_TYPES = {
     "u1": torch.uint8,
     "u2": torch.int16,
@@ -53,24 +49,25 @@ class OpenCv(Decoder):
         # returns each frame's buffers to the system and faults them in again, under the GIL.
         bytes(31 << 20)
 
-    def appetite(self, video: object) -> Appetite:
+    def capacity(self, video: object) -> Capacity:
         # A group shares its calls that give up the GIL, which is worth little once frames are large.
-        return Appetite(group=16, lanes=self._threads, group_bytes=10 << 20)
+        return Capacity(group=16, lanes=self._threads, useful_bytes=self._threads * (24 << 20))
 
-    def decode(self, request: Request) -> list[Outcome]:
-        outcomes: list[Outcome] = []
-        for part in _read_in_parts(request):
-            for _, run in groupby(part, _format):
-                alike = list(run)
-                pictures = [each for each in alike if isinstance(each, Picture)]
-                outcomes += (
-                    self._frames(pictures)
-                    if pictures
-                    else [each for each in alike if isinstance(each, DecodeError)]
-                )
-        return outcomes
+    def decode(self, request: Request) -> Decoded:
+        assert request.encoded is not None
+        decoded = Decoded(request)
+        begun = [
+            (path, decoded.errors.get(row) or _begin(path, view, request.stream))
+            for row, (path, view) in enumerate(zip(request.paths, request.encoded.views(), strict=True))
+        ]
+        for _, run in groupby(enumerate(_finish(begun)), lambda each: _format(each[1])):
+            alike = dict(run)
+            if pictures := [each for each in alike.values() if isinstance(each, Picture)]:
+                decoded.add(self._block(pictures), list(alike))
+            decoded.errors |= {row: each for row, each in alike.items() if isinstance(each, DecodeError)}
+        return decoded
 
-    def _frames(self, pictures: list[Picture]) -> list[Frame]:
+    def _block(self, pictures: list[Picture]) -> Block:
         first = pictures[0]
         height, width, channels = first.samples.shape
         dtype = _TENSOR_TYPES[first.samples.dtype.str[1:]]
@@ -84,24 +81,7 @@ class OpenCv(Decoder):
         if any(picture.value_range for picture in pictures):
             ranges = [picture.value_range or (np.nan, np.nan) for picture in pictures]
             block.value_range = torch.tensor(ranges, dtype=torch.float64, device="cpu")
-        return [Frame(block, row) for row in range(len(pictures))]
-
-
-def _read_in_parts(request: Request) -> Iterator[list[Picture | DecodeError]]:
-    part: list[tuple[str, _Begun]] = []
-    held = 0
-    for files in read_files(request.paths, _HOST, request.scratch_limit // 4, largest=_LARGEST_FILE):
-        for row, (path, data) in enumerate(zip(files.paths, files.contents(), strict=True)):
-            begun = files.errors.get(row) or _begin(path, data.data, request.stream)
-            part.append((path, begun))
-            if isinstance(begun, Picture):
-                held += begun.samples.nbytes
-            elif isinstance(begun, PngInfo):  # it may keep its file alive
-                held += max(unpacked_bytes(begun), len(data))
-            if 2 * held >= request.scratch_limit:
-                yield _finish(part)
-                part, held = [], 0
-    yield _finish(part)
+        return block
 
 
 def _begin(path: str, data: memoryview, stream: Stream) -> _Begun:

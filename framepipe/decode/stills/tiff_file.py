@@ -52,6 +52,14 @@ def exif_orientation(exif: bytes | memoryview) -> int:
         return 1
 
 
+def decoded_bytes(data: memoryview) -> int:
+    """The most that the first page takes, with a palette as RGB and small signed samples widened."""
+    tags = _tags(data)
+    samples = 3 if _first(tags, _PHOTOMETRIC, 0) == _PALETTE else _first(tags, _SAMPLES, 1)
+    sample_bytes = max(_first(tags, _BITS, 1) // 8, 4 if _first(tags, _SAMPLE_FORMAT, 1) == 2 else 1)
+    return _first(tags, _WIDTH, 0) * _first(tags, _HEIGHT, 0) * samples * sample_bytes
+
+
 def prepare(data: bytearray) -> TiffInfo:
     """Check the first page, and rewrite the tags that would make OpenCV alter its stored values."""
     tags = _tags(data)

@@ -3,8 +3,6 @@
 import ctypes
 import functools
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from ctypes import (
     Structure,
     c_int,
@@ -20,6 +18,7 @@ from ctypes import (
 
 import torch
 
+from framepipe.device.driver import context_of
 from framepipe.errors import DeviceError
 
 CODECS = {"h264": 4, "hevc": 8, "vp8": 9, "vp9": 10, "av1": 11}
@@ -140,35 +139,21 @@ class Driver:
     """The libraries, and torch's context on one GPU."""
 
     def __init__(self, device: torch.device) -> None:
-        windows = sys.platform == "win32"
-        video, cuda = ("nvcuvid.dll", "nvcuda.dll") if windows else ("libnvcuvid.so.1", "libcuda.so.1")
+        video = "nvcuvid.dll" if sys.platform == "win32" else "libnvcuvid.so.1"
         try:
             # `quick` keeps the GIL, and is for the calls that take less time than a thread switch.
-            self.video, self.quick, self.cuda = ctypes.CDLL(video), ctypes.PyDLL(video), ctypes.CDLL(cuda)
+            self.video, self.quick = ctypes.CDLL(video), ctypes.PyDLL(video)
         except OSError as error:
             raise DeviceError(
                 f"The NVIDIA driver's video library could not be loaded: {error}",
                 "Install the full driver; in Docker, set NVIDIA_DRIVER_CAPABILITIES=compute,utility,video",
             ) from None
-        self._context = c_void_p()
-        result = self.cuda.cuInit(0) or self.cuda.cuDevicePrimaryCtxRetain(
-            ctypes.byref(self._context), device.index
-        )
-        if result:
-            raise DeviceError(f"The CUDA driver failed with error {result} on {device}.")
+        self.context = context_of(device)
         self.capabilities = functools.cache(self._ask)
-
-    @contextmanager
-    def current(self) -> Iterator[None]:
-        self.cuda.cuCtxPushCurrent_v2(self._context)
-        try:
-            yield
-        finally:
-            self.cuda.cuCtxPopCurrent_v2(None)
 
     def _ask(self, codec: int, chroma: int, bits: int) -> Capabilities:
         answer = Capabilities(codec, chroma, bits - 8)
-        with self.current():
+        with self.context:
             if self.video.cuvidGetDecoderCaps(ctypes.byref(answer)):
                 answer.supported = 0
         return answer

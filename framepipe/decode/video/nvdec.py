@@ -1,6 +1,7 @@
 """Video on the GPU's decoding engines, straight into device memory."""
 
 import threading
+from bisect import bisect_left
 from collections import defaultdict
 from typing import ClassVar
 
@@ -8,8 +9,8 @@ import torch
 
 from framepipe.catalog.source import Media
 from framepipe.catalog.video.index import VideoIndex
-from framepipe.decode.block import Frame
-from framepipe.decode.protocol import Appetite, Declined, Decoder, Outcome, Request
+from framepipe.decode.block import Block
+from framepipe.decode.protocol import Capacity, Decoded, Decoder, Request
 from framepipe.decode.video import cuvid
 from framepipe.decode.video.cursor import Pool, lost, start_of
 from framepipe.decode.video.nvdec_cursor import NvdecCursor, format_of
@@ -47,12 +48,14 @@ class Nvdec(Decoder):
         """By format, the time that an open decoder would have saved so far."""
         self._lock = threading.Lock()
 
-    def appetite(self, video: VideoIndex | None) -> Appetite:
+    def capacity(self, video: VideoIndex | None) -> Capacity:
         assert video is not None
         layout = layout_of(video.pixel_format)
         # A spare lane covers the pauses between requests. More would only queue for the GIL.
         lanes = self._engines + 1
-        return Appetite(_GROUP, lanes, _SESSION_BYTES + _SURFACES * layout.frame_bytes(video), layout.scratch)
+        return Capacity(
+            _GROUP, lanes, layout.scratch, lane_bytes=_SESSION_BYTES + _SURFACES * layout.frame_bytes(video)
+        )
 
     def pays(self, request: Request) -> bool:
         """Whether scattered frames come sooner here than from the host.
@@ -99,19 +102,23 @@ class Nvdec(Decoder):
             return f"{index.width}x{index.height} {index.codec} is too large for this GPU's NVDEC"
         return None
 
-    def decode(self, request: Request) -> list[Outcome]:
-        path, index = request.paths[0], request.video
+    def decode(self, request: Request) -> Decoded:
+        path, index, numbers, decoded = request.paths[0], request.video, request.numbers, Decoded(request)
         assert index is not None
         if reason := self.refusal(index):
-            return [Declined(reason)] * len(request.numbers)
-        present = [number for number in request.numbers if number < len(index.packet_of)]
-        missing = [lost(path, index, number) for number in request.numbers[len(present) :]]
+            return decoded.decline(range(len(numbers)), reason)
+        present = bisect_left(numbers, len(index.packet_of))
         try:
-            return [*(self._read(path, index, present) if present else []), *missing]
+            if present:
+                block, faults = self._read(path, index, numbers[:present])
+                decoded.add(block, range(present))
+                decoded.errors = {row: fault for row, fault in enumerate(faults) if fault}
+            decoded.errors |= {row: lost(path, index, numbers[row]) for row in range(present, len(numbers))}
         except cuvid.Refused as refusal:
-            return [Declined(str(refusal))] * len(request.numbers)
+            decoded.decline(range(len(numbers)), str(refusal))
         except DecodeError as error:
-            return [error] * len(request.numbers)
+            decoded.errors = dict.fromkeys(range(len(numbers)), error)
+        return decoded
 
     def rest(self) -> None:
         self._pool.rest()
@@ -119,7 +126,9 @@ class Nvdec(Decoder):
     def close(self) -> None:
         self._pool.close()
 
-    def _read(self, path: str, index: VideoIndex, frames: list[int]) -> list[Outcome]:
+    def _read(
+        self, path: str, index: VideoIndex, frames: list[int]
+    ) -> tuple[Block, list[DecodeError | None]]:
         layout, height, width = layout_of(index.pixel_format), even(index.height), even(index.width)
         across, down = layout.subsampling or (0, 0)
         rows = height + (2 * height // (across * down) if layout.subsampling else 0)
@@ -139,5 +148,4 @@ class Nvdec(Decoder):
         luma = surfaces.as_strided(
             (len(frames), 1, index.height, index.width), (rows * width, rows * width, width, 1)
         )
-        block = layout.block(index, luma, chroma)
-        return [fault or Frame(block, row) for row, fault in enumerate(faults)]
+        return layout.block(index, luma, chroma), faults

@@ -44,7 +44,7 @@ class NvdecCursor(Cursor):
 
     def close(self) -> None:
         self.rest()
-        with self._driver.current():
+        with self._driver.context:
             self._session.close()
 
     def read(
@@ -53,7 +53,7 @@ class NvdecCursor(Cursor):
         """Queue the copy of each frame into its row of `target`, or say why it has none."""
         self._target, self._stream = target, stream
         errors: list[DecodeError | Declined | None] = []
-        with self._driver.current():
+        with self._driver.context:
             while len(errors) < len(frames):
                 rest = frames[len(errors) :]
                 if not (self.reaches(path, index, rest[0]) and self._has_or_will_have(rest[0])):

@@ -78,7 +78,7 @@ class Session:
             copy.source, copy.source_pitch = address.value, pitch.value
             copy.target = target.address + frame * target.rows * target.row_bytes
             copy.rows, copy.row_bytes, copy.target_pitch = target.rows, target.row_bytes, target.row_bytes
-            result = driver.cuda.cuMemcpy2DAsync_v2(byref(copy), c_void_p(stream))
+            result = driver.context.library.cuMemcpy2DAsync_v2(byref(copy), c_void_p(stream))
         check(driver.quick.cuvidUnmapVideoFrame64(self._decoder, address) or result, "copying a picture")
 
     def status(self, surface: int) -> int:

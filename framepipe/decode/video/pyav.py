@@ -8,8 +8,8 @@ import torch
 from framepipe.catalog.source import Media
 from framepipe.catalog.video.damage import has_ffv1_checksums
 from framepipe.catalog.video.index import VideoIndex
-from framepipe.decode.block import Block, Frame
-from framepipe.decode.protocol import Appetite, Decoder, Outcome, Request
+from framepipe.decode.block import Block
+from framepipe.decode.protocol import Capacity, Decoded, Decoder, Request
 from framepipe.decode.video.cursor import Cursor, Pool, lost, reformatted
 from framepipe.decode.video.packets import Demuxed
 from framepipe.decode.video.planes import copy_planes, layout_of
@@ -32,33 +32,32 @@ class PyAv(Decoder):
         self._device, self._threads = device, threads
         self._pool = Pool(_Cursor)
 
-    def appetite(self, video: VideoIndex | None) -> Appetite:
+    def capacity(self, video: VideoIndex | None) -> Capacity:
         assert video is not None
         threads, layout = self._threads_a_lane(video), layout_of(video.pixel_format)
         lanes = min(self._threads, 2 * self._threads // threads)
-        return Appetite(
-            _GROUP, lanes, (_HELD_PICTURES + 2 * threads) * layout.frame_bytes(video), layout.scratch
-        )
+        held = (_HELD_PICTURES + 2 * threads) * layout.frame_bytes(video)
+        return Capacity(_GROUP, lanes, layout.scratch, lane_bytes=held)
 
-    def decode(self, request: Request) -> list[Outcome]:
+    def decode(self, request: Request) -> Decoded:
         path, index, numbers = request.paths[0], request.video, request.numbers
         assert index is not None
         layout = layout_of(index.pixel_format)
         block = self._empty(index, len(numbers))
         arrays = [each.numpy() for each in (block.pixels, block.chroma) if each is not None]
-        outcomes: list[Outcome] = []
+        decoded, row = Decoded(request), 0
+        decoded.add(block, range(len(numbers)))
         try:
             with self._pool.borrow(path, index, numbers[0]) as cursor:
                 for row, number in enumerate(numbers):
                     picture = cursor.picture(path, index, number, self._threads_a_lane(index))
                     if isinstance(picture, DecodeError):
-                        outcomes.append(picture)
+                        decoded.errors[row] = picture
                     else:
                         copy_planes(picture, layout, [plane for array in arrays for plane in array[row]])
-                        outcomes.append(Frame(block, row))
         except DecodeError as error:
-            outcomes += [error] * (len(numbers) - len(outcomes))
-        return outcomes
+            decoded.errors |= dict.fromkeys(range(row, len(numbers)), error)
+        return decoded
 
     def rest(self) -> None:
         self._pool.rest()

@@ -10,7 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from framepipe import DecodeError
+from framepipe import DecodeError, storage
 from framepipe.catalog.source import Media
 from framepipe.catalog.stacks import stack_length
 from framepipe.config.stream import Stream
@@ -29,7 +29,8 @@ def stream_of(kind="depth", **keys):
 def decode(path, numbers=None, decoder=None, **keys):
     """`[N,C,H,W]` of a stack's frames, or `[C,H,W]` of a file's one."""
     media, wanted = (Media.ARRAY, [0]) if numbers is None else (Media.STACK, list(numbers))
-    request = Request([str(path)] * len(wanted), wanted, media, stream_of(**keys))
+    encoded = next(storage.read_files([str(path)])) if numbers is None else None
+    request = Request([str(path)] * len(wanted), wanted, media, stream_of(**keys), None, encoded)
     frames = []
     for outcome in (decoder or Arrays(torch.device("cpu"), 1)).decode(request):
         if isinstance(outcome, DecodeError):

@@ -3,27 +3,24 @@
 import numpy as np
 import torch
 
-from framepipe.catalog.source import Media
-from framepipe.config.stream import Stream
 from framepipe.decode.block import Frame
 from framepipe.decode.cuda_png.decoder import SOURCE, CudaPng
-from framepipe.decode.protocol import Request
+from tests.decode.still_files import request
 from tests.host_cuda import HostKernels
 
 
 class CudaPngOnHost(CudaPng):
     def __init__(self, sanitize=False):
-        self._device, self._threads, self._kernels = torch.device("cpu"), 1, HostKernels(SOURCE, sanitize)
+        self._device, self._kernels = torch.device("cpu"), HostKernels(SOURCE, sanitize)
 
 
 def decoder_on(device, sanitize=False):
     return CudaPng(device, 1) if device.type == "cuda" else CudaPngOnHost(sanitize)
 
 
-def decode(decoder, paths, **options):
+def decode(decoder, paths):
     """For each file `[H,W,C]` stored values, or the decoder's refusal."""
-    request = Request([*map(str, paths)], [0] * len(paths), Media.PNG, Stream(path="."), **options)
-    return [_values(each) if isinstance(each, Frame) else each for each in decoder.decode(request)]
+    return [_values(each) if isinstance(each, Frame) else each for each in decoder.decode(request(paths))]
 
 
 def _values(frame):

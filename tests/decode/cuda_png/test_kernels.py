@@ -31,19 +31,19 @@ from tests.host_cuda import sanitizer_environment
 def decoded(device, tmp_path):
     decoder = decoder_on(device)
 
-    def decoded(files, **options):
+    def decoded(files):
         paths = [tmp_path / f"{number}.png" for number in range(len(files))]
         for path, data in zip(paths, files, strict=True):
             path.write_bytes(data)
-        return decode(decoder, paths, **options)
+        return decode(decoder, paths)
 
     return decoded
 
 
 @pytest.fixture
 def assert_exact(decoded):
-    def assert_exact(cases, **options):
-        outcomes = decoded([data for _, data in cases], **options)
+    def assert_exact(cases):
+        outcomes = decoded([data for _, data in cases])
         for number, ((pixels, _), outcome) in enumerate(zip(cases, outcomes, strict=True)):
             assert isinstance(outcome, np.ndarray), outcome
             np.testing.assert_array_equal(outcome, pixels, err_msg=f"file {number}", strict=True)
@@ -59,12 +59,12 @@ def test_compiles(capability):
     assert image.startswith(b"\x7fELF") == (capability != 999)  # an unknown GPU gets PTX
 
 
-@pytest.mark.parametrize("scratch_limit", [1 << 28, 1])
-def test_a_group_of_random_files(assert_exact, scratch_limit):
-    rng = np.random.default_rng(scratch_limit)
+@pytest.mark.parametrize("seed", [1 << 28, 1])
+def test_a_group_of_random_files(assert_exact, seed):
+    rng = np.random.default_rng(seed)
     files = [random_file(rng) for _ in range(60)]
     cases = [(pixels, wrap(pixels, stream, int(rng.integers(30, 9000)))) for pixels, stream in files]
-    assert_exact(cases + cases[:5], scratch_limit=scratch_limit)
+    assert_exact(cases + cases[:5])
 
 
 @pytest.mark.parametrize(("height", "width"), [(1, 1), (1, 5000), (700, 1), (33, 257), (270, 2100)])

@@ -179,13 +179,12 @@ def test_pixels_do_not_depend_on_the_group_or_the_thread(tmp_path, name):
     alone = [samples(decoder.decode(request([path]))[0]) for path in paths]
     together = {}
 
-    def work(limit):
+    def work(size):
         with torch.cuda.stream(torch.cuda.Stream()):
-            together[limit] = [
-                samples(frame) for frame in decoder.decode(request(paths, scratch_limit=limit))
-            ]
+            groups = [paths[at : at + size] for at in range(0, len(paths), size)]
+            together[size] = [samples(frame) for group in groups for frame in decoder.decode(request(group))]
 
-    threads = [threading.Thread(target=work, args=(1 << shift,)) for shift in (16, 20, 28)]
+    threads = [threading.Thread(target=work, args=(size,)) for size in (1, 14, 1000)]
     for step in (threading.Thread.start, threading.Thread.join):
         for thread in threads:
             step(thread)

@@ -137,8 +137,7 @@ def test_damaged_exif_never_fails(at, junk):
     assert 1 <= exif_orientation(patched(exif(6), at, junk)) <= 8
 
 
-@pytest.mark.parametrize("scratch_limit", [1, 1 << 20])
-def test_equal_frames_share_a_block_and_keep_their_order(tmp_path, scratch_limit):
+def test_equal_frames_share_a_block_and_keep_their_order(tmp_path):
     stated = chunk(b"tEXt", b"iw3_min_depth_value\0002") + chunk(b"tEXt", b"iw3_max_depth_value\0005")
     contents = [
         png(1, 1, zlib.compress(b"\0\1"), before=stated),
@@ -147,13 +146,11 @@ def test_equal_frames_share_a_block_and_keep_their_order(tmp_path, scratch_limit
         JPEG,
     ]
     paths = [write(tmp_path / f"{number}.png", content) for number, content in enumerate(contents)]
-    first, second, empty, jpeg, missing = on_host(
-        [*paths, tmp_path / "gone.png"], scratch_limit=scratch_limit
-    )
+    first, second, empty, jpeg, missing = on_host([*paths, tmp_path / "gone.png"])
     assert (samples(first).item(), samples(second).item(), samples(jpeg).shape) == (1, 2, (32, 32, 3))
     assert "2.png" in str(empty) and "gone.png" in str(missing)
-    assert (first.block is second.block) == (scratch_limit > 1)
-    np.testing.assert_array_equal(first.block.value_range, [[2, 5], [np.nan] * 2][: len(first.block.pixels)])
+    assert first.block is second.block
+    np.testing.assert_array_equal(first.block.value_range, [[2, 5], [np.nan] * 2])
 
 
 def test_format_variants_are_right_or_refused(data):

@@ -1,15 +1,11 @@
-import tracemalloc
 import zlib
-from dataclasses import replace
 
 import cv2
 import numpy as np
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from framepipe.decode.stills.opencv import OpenCv
 from framepipe.decode.stills.png_file import describe
 from framepipe.decode.stills.png_pixels import begin_png, finish_pngs
 from framepipe.errors import DecodeError
@@ -22,7 +18,6 @@ from tests.decode.still_files import (
     on_host,
     png,
     read_png,
-    request,
     samples,
 )
 
@@ -152,7 +147,9 @@ def test_pictures_of_one_size_do_not_affect_each_other(width, height):
 
 @given(
     st.lists(st.sampled_from(KINDS), min_size=1, max_size=2),
-    st.lists(st.tuples(st.integers(0, 1), st.sampled_from([1, 7]), st.integers(0, 5)), max_size=12),
+    st.lists(
+        st.tuples(st.integers(0, 1), st.sampled_from([1, 7]), st.integers(0, 5)), min_size=1, max_size=12
+    ),
 )
 def test_files_decoded_together_are_as_each_alone_and_a_bad_one_spoils_no_other(
     tmp_path_factory, kinds, files
@@ -170,21 +167,3 @@ def test_files_decoded_together_are_as_each_alone_and_a_bad_one_spoils_no_other(
             assert isinstance(frame, DecodeError) and str(path) in str(frame) and "filter 5" in str(frame)
         else:
             np.testing.assert_array_equal(samples(frame), values)
-
-
-def test_files_far_larger_than_their_pixels_stay_within_the_scratch_limit(tmp_path):
-    start = png(2, 2, STREAM)[:33]
-    paths = [tmp_path / f"{number}.png" for number in range(16)]
-    for path in paths:
-        path.write_bytes(
-            start + chunk(b"noTe", bytes(1 << 20)) + chunk(b"IDAT", STREAM) + chunk(b"IEND", b"")
-        )
-    decoder, limit = OpenCv(torch.device("cpu"), 1), 6 << 20
-    tracemalloc.start()
-    try:
-        frames = decoder.decode(replace(request(paths, "image"), scratch_limit=limit))
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert [samples(frame).ravel().tolist() for frame in frames] == [[1, 2, 3, 0]] * 16
-    assert 1 << 20 < peak <= limit

@@ -1,12 +1,12 @@
 import threading
 
-from framepipe.loader.workers import Workers
+from framepipe.loader.pool import PriorityPool
 
 
-def test_a_task_runs_among_no_more_than_its_lanes_though_the_crew_has_more_threads():
-    workers, together = Workers(), threading.Barrier(7)
+def test_a_task_runs_among_no_more_than_its_lanes_though_the_queue_has_more_threads():
+    pool, together = PriorityPool(), threading.Barrier(7)
     for _ in range(6):
-        workers.submit("crew", 6, 0, together.wait)
+        pool.submit("queue", 6, 0, together.wait)
     together.wait(10)
 
     lock, pair, done = threading.Lock(), threading.Barrier(2), threading.Semaphore(0)
@@ -22,19 +22,19 @@ def test_a_task_runs_among_no_more_than_its_lanes_though_the_crew_has_more_threa
         done.release()
 
     for position in range(40):
-        workers.submit("crew", 2, position, task)
+        pool.submit("queue", 2, position, task)
     assert all(done.acquire(timeout=10) for _ in range(40))
-    workers.stop()
+    pool.stop()
     assert max(seen) == 2
 
 
 def test_tasks_behind_a_narrow_one_all_start_once_it_has():
-    workers, hold, together = Workers(), threading.Event(), threading.Barrier(4)
-    workers.submit("crew", 1, 0, hold.wait)
-    workers.submit("crew", 1, 1, lambda: None)
+    pool, hold, together = PriorityPool(), threading.Event(), threading.Barrier(4)
+    pool.submit("queue", 1, 0, hold.wait)
+    pool.submit("queue", 1, 1, lambda: None)
     for _ in range(3):
-        workers.submit("crew", 3, 2, lambda: together.wait(10))
+        pool.submit("queue", 3, 2, lambda: together.wait(10))
     hold.set()
     together.wait(10)
-    workers.stop()
+    pool.stop()
     assert not together.broken

@@ -1,4 +1,4 @@
-"""What a pipeline keeps from loop to loop in one process: its device, decoders and estimates."""
+"""What a pipeline keeps from loop to loop in one process: its device, decoders and cache."""
 
 import os
 import threading
@@ -12,18 +12,17 @@ from framepipe.config.schema import Config
 from framepipe.decode.choose import Decoders
 from framepipe.device.host import free_memory, usable_cores
 from framepipe.device.resolve import resolve_device
-from framepipe.device.turns import Turns
-from framepipe.loader.assemble import Assembler
+from framepipe.errors import DeviceError
 from framepipe.loader.cache import Cache
-from framepipe.loader.pace import Pace
+from framepipe.loader.collate import Collator
+from framepipe.loader.inputs import find_inputs
 from framepipe.loader.stats import Stats
-from framepipe.loader.supply import find_supplies
 from framepipe.schedule.ranks import local_ranks
 
 _HOST = torch.device("cpu")
 
 
-class Engine:
+class Resources:
     def __init__(self, config: Config, catalog: Catalog, stats: Stats) -> None:
         self.config, self.catalog, self.stats = config, catalog, stats
         self.pid = os.getpid()
@@ -34,12 +33,8 @@ class Engine:
             max(usable_cores() // self._neighbours, 1) if config.threads == "auto" else config.threads
         )
         self.decoders = Decoders(self.device, self.threads)
-        self.supplies = find_supplies(config, catalog)
-        self.assembler = Assembler(config, catalog, self.device, self.threads, stats)
-        self.turns = Turns()
-        self.pace = Pace(self.threads)
-        self.spares_host = False
-        """Whether the GPU takes every frame that it can, however slow the consumer is."""
+        self.inputs = find_inputs(config, catalog)
+        self.collator = Collator(config, catalog, self.device, self.threads, stats)
         self.cache = self._cache()
         self._loops = 0
         self._lock = threading.RLock()
@@ -49,7 +44,18 @@ class Engine:
         """Asked as each loop starts, since a model may have taken much of the GPU by then."""
         if self.config.memory_limit != "auto":
             return self.config.memory_limit
-        return min(self._free(self.device), self._free(_HOST)) // 10
+        return min(map(self._free, {self.device, _HOST})) // 10
+
+    def out_of_memory(self, error: BaseException) -> DeviceError:
+        config = self.config
+        keys = "cache_limit, memory_limit" if config.cache == "device" else "memory_limit"
+        refusal = DeviceError(
+            "The GPU ran out of memory while loading frames.",
+            f"Lower {keys} (memory_limit is {config.memory_limit}; try 500MB),",
+            f"or batch_size (now {config.batch_size}).",
+        )
+        refusal.__cause__ = error
+        return refusal
 
     def loop_started(self) -> None:
         with self._lock:
@@ -64,8 +70,7 @@ class Engine:
 
     def close(self) -> None:
         with self._lock:
-            for supply in self.supplies:
-                supply.forget_cached()
+            self.cache = None
             if not self._loops:
                 _close(self.decoders, self.pid)
 
@@ -77,7 +82,7 @@ class Engine:
             return None
         home = self.device if self.config.cache == "device" else _HOST
         limit = self.config.cache_limit
-        return Cache(home, self._free(home) // 2 if limit == "auto" else limit)
+        return Cache(home, self._free(home) // 2 if limit == "auto" else limit, self.inputs)
 
 
 def _close(decoders: Decoders, pid: int) -> None:

@@ -1,6 +1,6 @@
-"""Each source of a pipeline, with the streams that it serves and what has been learnt about it."""
+"""Each source of a pipeline, with the streams that it serves."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,11 +10,12 @@ from framepipe.catalog.source import Media, Source
 from framepipe.config.schema import Config
 from framepipe.config.stream import Stream
 from framepipe.decode.choose import check_choice
-from framepipe.loader.shelf import Shelf
+from framepipe.decode.protocol import Request
+from framepipe.storage.encoded import Encoded
 
 
 @dataclass(eq=False)
-class Supply:
+class Input:
     """Frames that are decoded once, for one stream or for several regions of one video."""
 
     source: Source
@@ -25,18 +26,24 @@ class Supply:
     media: list[Media]
     """The kinds of file in the source."""
     frame_bytes: int = 0
-    """The largest decoded frame so far."""
-    cached: set[int] = field(default_factory=set)
-    """The frames that the cache has put on `shelf`."""
-    shelf: Shelf = field(default_factory=Shelf)
+    """The decoded size of the frames last seen, which is the guess for the next."""
 
-    def forget_cached(self) -> None:
-        self.cached, self.shelf = set(), Shelf()
+    @property
+    def stream(self) -> Stream:
+        """The one whose keys the decoders go by."""
+        return next(iter(self.streams.values()))
+
+    def request(self, frames: NDArray[np.int64], encoded: Encoded | None = None) -> Request:
+        """For still files of one kind, or for frames of one clip."""
+        source = self.source
+        files, numbers = (each.tolist() for each in source.locate(frames))
+        paths, media = [source.paths[file] for file in files], Media(source.media[files[0]])
+        return Request(paths, numbers, media, self.stream, source.videos.get(files[0]), encoded)
 
 
-def find_supplies(config: Config, catalog: Catalog) -> list[Supply]:
+def find_inputs(config: Config, catalog: Catalog) -> list[Input]:
     """Raises a `ConfigError` for a decoder that could never read its stream."""
-    supplies: list[Supply] = []
+    inputs: list[Input] = []
     for name, stream in config.streams.items():
         source, frames = catalog.sources[name], _filled(catalog.frames[name])
         decoder = stream.decoder or config.decoder
@@ -44,14 +51,14 @@ def find_supplies(config: Config, catalog: Catalog) -> list[Supply]:
         media = [Media(kind) for kind in kinds.tolist()]
         for kind, example in zip(media, examples.tolist(), strict=True):
             check_choice(name, decoder, kind, source.paths[example])
-        for supply in supplies:
-            same = supply.source is source and supply.decoder == decoder
-            if same and media == [Media.VIDEO] and np.array_equal(supply.frames, frames):
-                supply.streams[name] = stream
+        for other in inputs:
+            same = other.source is source and other.decoder == decoder
+            if same and media == [Media.VIDEO] and np.array_equal(other.frames, frames):
+                other.streams[name] = stream
                 break
         else:
-            supplies.append(Supply(source, frames, decoder, {name: stream}, media))
-    return supplies
+            inputs.append(Input(source, frames, decoder, {name: stream}, media))
+    return inputs
 
 
 def _filled(frames: NDArray[np.int64]) -> NDArray[np.int64]:

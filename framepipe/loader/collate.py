@@ -14,13 +14,12 @@ from framepipe.catalog.catalog import ABSENT, Catalog
 from framepipe.config.schema import Config
 from framepipe.convert.finish import Finisher
 from framepipe.convert.lookup import Finished
-from framepipe.convert.spread import Spread
-from framepipe.decode.block import Block, Frame
-from framepipe.device.transfer import upload
+from framepipe.decode.block import Run
+from framepipe.device.driver import stream_handle
+from framepipe.device.transfer import hand_over, upload
 from framepipe.errors import DecodeError
-from framepipe.loader.gather import gather, joined
+from framepipe.loader.frames import Frames
 from framepipe.loader.stats import Stats
-from framepipe.loader.workers import Workers
 from framepipe.transforms.chain import Transforms
 
 
@@ -34,60 +33,58 @@ class Samples:
     rows: NDArray[np.int64]
     """`[B,T]` rows of the catalog."""
     padded: NDArray[np.bool_]
-    frames: dict[str, list[Frame]]
+    frames: dict[str, Frames]
     """By stream, a frame for each of `rows`."""
 
     def select(self, chosen: list[int]) -> "Samples":
         length = self.rows.shape[1]
-        uses = [sample * length + step for sample in chosen for step in range(length)]
-        frames = {name: [frames[use] for use in uses] for name, frames in self.frames.items()}
+        uses = np.array([sample * length + step for sample in chosen for step in range(length)])
+        frames = {name: frames.take(uses) for name, frames in self.frames.items()}
         index, positions, repeated = self.index[chosen], self.positions[chosen], self.repeated[chosen]
         return Samples(index, positions, repeated, self.rows[chosen], self.padded[chosen], frames)
 
 
-class Assembler:
+class Collator:
     def __init__(
         self, config: Config, catalog: Catalog, device: torch.device, threads: int, stats: Stats
     ) -> None:
         self._catalog, self._device, self._stats = catalog, device, stats
-        self._threads = threads
+        self._on_gpu = device.type == "cuda"
         self._windowed = config.window is not None
-        self._finishers = {name: Finisher(stream, device) for name, stream in config.streams.items()}
+        self._finishers = {name: Finisher(stream, device, threads) for name, stream in config.streams.items()}
         self._with_gaps = {name for name, frames in catalog.frames.items() if (frames == ABSENT).any()}
         self._transforms = Transforms(config, device)
 
-    def __call__(self, samples: Samples, epoch: int, workers: Workers) -> Batch:
+    def __call__(self, samples: Samples, epoch: int) -> Batch:
         started = time.perf_counter()
-        parts = self._parts(samples, workers)
+        parts = self._parts(samples)
         converted = time.perf_counter()
         batch = self._transforms(parts, epoch, samples.positions)
-        self._stats.spend("assemble", converted - started)
-        self._stats.spend("transform", time.perf_counter() - converted)
+        self._stats.delivered(len(samples.index), converted - started, time.perf_counter() - converted)
         return batch
 
-    def _parts(self, samples: Samples, workers: Workers) -> list[Batch]:
+    def _parts(self, samples: Samples) -> list[Batch]:
         """One batch, or one for each sample if their sizes differ: a transform may yet make them equal."""
-        finished: dict[str, list[Finished]] = {}
-        spread = Spread()
+        fields: dict[str, Finished] = {}
         for name, frames in samples.frames.items():
-            groups = gather(frames)
-            if len({alike[0].pixels.shape[2:] for alike in groups}) > 1:
+            forms = frames.runs_by_form()
+            if len(forms) > 1 and len({runs[0][0].form[0] for runs in forms}) > 1:
                 if len(samples.index) == 1:
                     raise self._window_of_mixed_sizes(name, samples)
-                return [
-                    part
-                    for i in range(len(samples.index))
-                    for part in self._parts(samples.select([i]), workers)
-                ]
-            finished[name] = [self._finish(self._finishers[name], alike, spread) for alike in groups]
-        spread.fill(self._threads, workers.share)
-        fields = {name: self._field(name, parts, samples.rows) for name, parts in finished.items()}
+                return [part for i in range(len(samples.index)) for part in self._parts(samples.select([i]))]
+            fields[name] = self._field(name, [self._finish(name, runs) for runs in forms], samples.rows)
         return [self._batch(samples, fields)]
 
-    def _finish(self, finisher: Finisher, blocks: list[Block], spread: Spread) -> Finished:
-        if self._device.type == "cpu":
-            return spread.add(finisher, blocks)
-        return finisher(joined(blocks, self._device))
+    def _finish(self, name: str, runs: list[Run]) -> Finished:
+        stream, count = stream_handle(self._device) if self._on_gpu else None, 0
+        for block, start, stop in runs:
+            count += stop - start
+            if block.handed_to != stream:
+                block.handed_to = stream
+                hand_over(block.pixels)
+                if block.value_range is not None:
+                    hand_over(block.value_range)
+        return self._finishers[name].join(runs, count)
 
     def _field(self, name: str, finished: list[Finished], rows: NDArray[np.int64]) -> Finished:
         values, valid = finished[0]
@@ -144,7 +141,7 @@ class Assembler:
 
     def _window_of_mixed_sizes(self, name: str, sample: Samples) -> DecodeError:
         files = self._catalog.sources[name].names(self._catalog.frames[name][sample.rows[0]])
-        sizes = (frame.block.pixels.shape for frame in sample.frames[name])
+        sizes = (block.pixels.shape for block in sample.frames[name].blocks)
         found = {f"{size[3]}x{size[2]}": file for size, file in zip(sizes, files, strict=True)}
         listed = ", ".join(f"{file} is {size}" for size, file in found.items())
         return DecodeError(

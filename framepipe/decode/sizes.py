@@ -1,0 +1,67 @@
+"""How much memory frames will take, going by their headers, before any pixel is allocated."""
+
+import math
+import struct
+
+import numpy as np
+from numpy.typing import NDArray
+
+from framepipe.catalog.stacks import READ_ERRORS, open_array
+from framepipe.catalog.video.index import VideoIndex
+from framepipe.config.stream import Stream
+from framepipe.decode.arrays import decoder as arrays
+from framepipe.decode.block import MAX_FRAME_BYTES
+from framepipe.decode.stills import bitmap_file, jpeg_file, png_file, pnm_file, tiff_file
+from framepipe.decode.video.planes import layout_of
+from framepipe.storage.encoded import Encoded
+
+_PNG_HEADER = slice(16, 29)
+
+
+def of_files(encoded: Encoded, stream: Stream) -> NDArray[np.int64]:
+    """Each file's decoded bytes; 0 where its header is damaged, so that no decoder will allocate any."""
+    size, header_bytes = _of_file(encoded.data.data[encoded.offsets[0] :][: encoded.sizes[0]], stream)
+    if header_bytes and len(encoded.by_start(header_bytes)) == 1:
+        return np.full(len(encoded), size)
+    return np.array([_of_file(view, stream)[0] for view in encoded.views()], np.int64)
+
+
+def of_clip(path: str, video: VideoIndex | None, streams: list[Stream]) -> int:
+    """The bytes of one frame of a video or stack, as these streams keep it."""
+    if video is None:
+        try:
+            with open_array(path, streams[0]) as array:
+                return math.prod(array.shape[1:]) * array.dtype.itemsize
+        except READ_ERRORS:
+            return 0
+    layout = layout_of(video.pixel_format)
+    colour = [each for each in streams if each.kind not in ("depth", "mask")]
+    deep = any(each.kind != "image" or each.dtype not in (None, "uint8") for each in colour)
+    return max(layout.frame_bytes(video), 3 * video.width * video.height * (bool(colour) + deep))
+
+
+def _of_file(view: memoryview, stream: Stream) -> tuple[int, int]:
+    """The decoded bytes, and the length of the start that alone decides them, or else 0."""
+    try:
+        size, header_bytes = _by_content(view, stream)
+    except (*READ_ERRORS, struct.error):
+        return 0, 0
+    return (size, header_bytes) if 0 <= size <= 2 * MAX_FRAME_BYTES else (0, 0)
+
+
+def _by_content(view: memoryview, stream: Stream) -> tuple[int, int]:
+    start = bytes(view[:12])
+    if start.startswith(png_file.SIGNATURE):
+        info = png_file.read_header(view[_PNG_HEADER])
+        channels = 4 if info.colour_type == png_file.PALETTE else info.channels
+        return info.width * info.height * channels * -(-info.bits // 8), _PNG_HEADER.stop
+    if start.startswith(jpeg_file.SIGNATURE):
+        header = jpeg_file.describe(bytes(view))
+        return 3 * header.width * header.height, header.scan
+    if start.startswith(tiff_file.SIGNATURES):
+        return tiff_file.decoded_bytes(view), 0
+    if start.startswith(pnm_file.SIGNATURES):
+        return 2 * len(view), 0  # text, or 8 bits stretched to 16
+    if start.startswith(b"BM") or start[8:] == b"WEBP":
+        return 4 * bitmap_file.pixels(view), 0
+    return arrays.decoded_bytes(view, stream)

@@ -1,0 +1,131 @@
+"""Where one input's reader, its decoders and the consumer meet."""
+
+import heapq
+import itertools
+import sys
+import threading
+from collections import deque
+from collections.abc import Hashable
+
+import numpy as np
+import torch
+
+from framepipe.device.transfer import mark
+from framepipe.errors import DecodeError
+from framepipe.loader.budget import MemoryBudget, StoppedError
+from framepipe.loader.frames import Frames
+from framepipe.loader.inputs import Input
+from framepipe.loader.task import DecodeTask, Span
+
+_POLL_S = 0.1  # Windows cannot interrupt an endless wait with Ctrl-C
+
+
+class Progress:
+    """One input's tasks, from their start until the consumer has used their frames."""
+
+    def __init__(self, input: Input, budget: MemoryBudget, device: torch.device) -> None:
+        self._input, self._budget, self._device = input, budget, device
+        self._changed = threading.Condition()
+        self._spans: deque[Span] = deque()
+        self._unfinished: dict[DecodeTask, Hashable] = {}
+        self._turns: dict[Hashable, deque[DecodeTask]] = {}
+        self._unused: list[tuple[int, int, DecodeTask]] = []
+        """A heap, by the position after each task's last sample."""
+        self._arrival = itertools.count()
+        self._started = self._ready = self._awaited = 0
+        """The samples before these positions have their tasks, are decoded, and are waited for."""
+        self._failure: tuple[int, BaseException | None] = (sys.maxsize, None)
+
+    def add_span(self, span: Span) -> None:
+        self._spans.append(span)
+
+    def start(self, task: DecodeTask, started: int, turn: Hashable) -> None:
+        """The samples before `started` now have all their tasks. Those of one `turn` run one by one."""
+        with self._changed:
+            self._started, self._unfinished[task] = started, turn
+            heapq.heappush(self._unused, (task.until, next(self._arrival), task))
+            waiting = deque[DecodeTask]() if turn is None else self._turns.setdefault(turn, deque())
+            waiting.append(task)
+            self._advance()
+            if len(waiting) > 1:
+                return
+        task.start()
+
+    def finish(self, task: DecodeTask) -> None:
+        if task.failure:
+            self.fail(task.failure, task.position)
+            return
+        self._budget.release(self._input, task.reserved - task.held)
+        with self._changed:
+            turn, following = self._unfinished.pop(task), None
+            if turn is not None:
+                self._turns[turn].popleft()
+                following = self._turns[turn][0] if self._turns[turn] else None
+                if following is None:
+                    del self._turns[turn]
+            self._advance()
+        if following:
+            following.start()
+
+    def fail(self, error: BaseException, position: int | None = None) -> None:
+        """The consumer gets this for the sample at `position`: by default, the first without a task."""
+        with self._changed:
+            position = self._started if position is None else position
+            if position < self._failure[0]:
+                self._failure = position, error
+            self._changed.notify_all()
+
+    def take(self, start: int, stop: int) -> tuple[dict[str, Frames], dict[int, DecodeError]]:
+        """Wait for a batch's frames. Gives them by stream, and by sample any error."""
+        if stop > self._ready:
+            self._wait(stop)
+        while self._spans[0].stop <= start:
+            self._spans.popleft()
+        span = self._spans[0]
+        by_sample = span.order.slots[start - span.start : stop - span.start]
+        slots, errors = by_sample.ravel(), {}
+        if span.errors:
+            for (sample, _), slot in reversed(list(np.ndenumerate(by_sample))):
+                if slot in span.errors:
+                    errors[sample] = span.errors[int(slot)]
+        return {name: frames.take(slots) for name, frames in span.frames.items()}, errors
+
+    def release(self, position: int) -> None:
+        """Let go of the frames that only samples before `position` use."""
+        if not self._unused or self._unused[0][0] > position:
+            return
+        freed = 0
+        with self._changed:
+            while self._unused and self._unused[0][0] <= position:
+                task = heapq.heappop(self._unused)[2]
+                freed += task.held
+                for frames in task.span.frames.values():
+                    frames.blocks[task.slots] = None
+        self._budget.release(self._input, freed, after=mark(self._device))
+
+    def discard(self) -> None:
+        """Let go of everything now, since an error's traceback may hold this for long. No task is running."""
+        with self._changed:
+            for span in self._spans:
+                span.errors.clear()
+                for frames in span.frames.values():
+                    frames.blocks[:] = None
+            for task in self._unfinished:
+                task.discard()
+            self._unfinished, self._turns, self._unused = {}, {}, []
+            self._ready, self._failure = 0, (0, None)
+
+    def _advance(self) -> None:
+        self._ready = min([self._started, *(task.position for task in self._unfinished)])
+        if self._ready >= self._awaited:
+            self._changed.notify_all()
+
+    def _wait(self, stop: int) -> None:
+        if stop > self._started:
+            self._budget.need(stop)
+        with self._changed:
+            self._awaited = stop
+            while self._ready < stop:
+                if self._failure[0] < stop:
+                    raise self._failure[1] or StoppedError()
+                self._changed.wait(_POLL_S)
