@@ -73,7 +73,7 @@ class KernelLookup(Lookup):
 
     def _rule(self, tables: tuple[Tensor, ...], block: Block, start: int) -> tuple[Tensor | int, ...]:
         """The kernel's last parameters."""
-        return (*tables, 0, 0)[:2]
+        return tables + (0,) * (2 - len(tables))
 
 
 class RangedLookup(KernelLookup):

@@ -50,7 +50,7 @@ def _of_file(view: memoryview, stream: Stream) -> tuple[int, int]:
 
 
 def _by_content(view: memoryview, stream: Stream) -> tuple[int, int]:
-    start = bytes(view[:12])
+    start = bytes(view[:30])
     if start.startswith(png_file.SIGNATURE):
         info = png_file.read_header(view[_PNG_HEADER])
         channels = 4 if info.colour_type == png_file.PALETTE else info.channels
@@ -62,6 +62,6 @@ def _by_content(view: memoryview, stream: Stream) -> tuple[int, int]:
         return tiff_file.decoded_bytes(view), 0
     if start.startswith(pnm_file.SIGNATURES):
         return 2 * len(view), 0  # text, or 8 bits stretched to 16
-    if start.startswith(b"BM") or start[8:] == b"WEBP":
-        return 4 * bitmap_file.pixels(view), 0
+    if start.startswith(b"BM") or start[8:12] == b"WEBP":
+        return 4 * bitmap_file.pixels(start), 0
     return arrays.decoded_bytes(view, stream)

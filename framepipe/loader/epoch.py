@@ -86,7 +86,7 @@ class Epoch:
 
     def _collate(self, samples: Samples | None) -> Batch | None:
         try:
-            return samples and self.resources.collator(samples, self._plan.epoch)
+            return self.resources.collator(samples, self._plan.epoch) if samples else None
         except torch.cuda.OutOfMemoryError as error:
             raise self.resources.out_of_memory(error) from error
 

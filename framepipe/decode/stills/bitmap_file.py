@@ -40,8 +40,8 @@ def check_webp(data: bytes) -> int:
     return 1
 
 
-def pixels(data: memoryview) -> int:
-    """Width times height, as the header of either kind claims them."""
+def pixels(data: bytes) -> int:
+    """Width times height, as the first 30 bytes of either kind claim them."""
     if data[:2] == b"BM":
         width, height = struct.unpack_from("<HH" if data[14:15] == b"\x0c" else "<ii", data, 18)
     elif data[12:16] == b"VP8X":

@@ -10,7 +10,7 @@ import torch
 from framepipe.catalog.source import Media
 from framepipe.catalog.video.index import VideoIndex
 from framepipe.decode.block import Block
-from framepipe.decode.protocol import Capacity, Decoded, Decoder, Request
+from framepipe.decode.protocol import Capacity, Declined, Decoded, Decoder, Request
 from framepipe.decode.video import cuvid
 from framepipe.decode.video.cursor import Pool, lost, start_of
 from framepipe.decode.video.nvdec_cursor import NvdecCursor, format_of
@@ -112,7 +112,11 @@ class Nvdec(Decoder):
             if present:
                 block, faults = self._read(path, index, numbers[:present])
                 decoded.add(block, range(present))
-                decoded.errors = {row: fault for row, fault in enumerate(faults) if fault}
+                for row, fault in enumerate(faults):
+                    if isinstance(fault, Declined):
+                        decoded.declined[row] = fault.reason
+                    elif fault:
+                        decoded.errors[row] = fault
             decoded.errors |= {row: lost(path, index, numbers[row]) for row in range(present, len(numbers))}
         except cuvid.Refused as refusal:
             decoded.decline(range(len(numbers)), str(refusal))
@@ -128,7 +132,7 @@ class Nvdec(Decoder):
 
     def _read(
         self, path: str, index: VideoIndex, frames: list[int]
-    ) -> tuple[Block, list[DecodeError | None]]:
+    ) -> tuple[Block, list[DecodeError | Declined | None]]:
         layout, height, width = layout_of(index.pixel_format), even(index.height), even(index.width)
         across, down = layout.subsampling or (0, 0)
         rows = height + (2 * height // (across * down) if layout.subsampling else 0)
