@@ -23,16 +23,19 @@ def main(argv: list[str] | None = None) -> int:
     sizes = workloads.TINY if arguments.tiny else workloads.FULL
     work = arguments.work.resolve()
     isolate.start_server()
-    workloads.build(arguments.pairs, work, sizes)
+    workloads.build(arguments.pairs, work, sizes, [CASES[name].workload for name in arguments.only])
+    build_s = round(time.perf_counter() - start)
 
     cases: Cases = {}
-    run: dict[str, Any] = {"version": 1, "date": date.today().isoformat(), **machine.describe()}
-    run |= {"seconds": arguments.seconds, "sizes": asdict(sizes), "cases": cases}
+    run: dict[str, Any] = {"version": 1, "date": date.today().isoformat()}
+    run |= {**machine.describe(arguments.commit), "settings": arguments.set, "seconds": arguments.seconds}
+    run |= {"sizes": asdict(sizes), "build_s": build_s, "cases": cases}
     for name in arguments.only:
         case = CASES[name]
         device = "cuda:0" if run["hardware"]["gpu"] and not case.on_cpu else "cpu"
+        repeats, settings = 1 if case.once else arguments.repeats, tuple(arguments.set)
         trial = Trial(
-            work, sizes, case.workload, case.batch_size, device, arguments.seconds, arguments.repeats
+            work, sizes, case.workload, case.batch_size, device, arguments.seconds, repeats, settings
         )
         for who, contender in case.contenders.items():
             if who not in arguments.contenders:
@@ -55,13 +58,17 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("pairs", type=Path, help="a folder with rgb/*.png and 16-bit depth/*.png, 640x480")
-    add("--work", type=Path, required=True, help="where the workloads are built and kept; takes about 6 GB")
+    add("--work", type=Path, required=True, help="where the workloads are built and kept; takes up to 13 GB")
     add("--out", type=Path, required=True, help="the JSON file to write")
     add("--only", type=_names(CASES), default=list(CASES), help=f"some of: {', '.join(CASES)}")
     add("--contenders", type=_names(LABELS), default=list(LABELS), help=f"some of: {', '.join(LABELS)}")
     add("--seconds", type=_positive(float), default=0.5, help="the least that a repeat lasts (%(default)s)")
     add("--repeats", type=_positive(int), default=3, help="repeats a contender (%(default)s)")
     add("--limit", type=_positive(float), default=180, help="seconds that a contender has (%(default)s)")
+    add(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="a key for every Pipeline; repeatable"
+    )
+    add("--commit", help="the commit to record, for a copy of the source whose .git is absent or stale")
     add("--tiny", action="store_true", help="a few small files, to try the harness")
     return parser
 

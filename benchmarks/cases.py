@@ -18,7 +18,12 @@ class Case:
     batch_size: int
     contenders: dict[str, Contender]
     on_cpu: bool = False
+    once: bool = False  # a repeat takes many seconds, and is steady
 
+
+SMALL_MEMORY_LIMIT = "700MB"
+"""The `memory_limit` of the cases that are to fit in DALI's memory: 1 GB more than an idle CUDA process."""
+GROWING_LIMIT_MB = 200
 
 LABELS = {
     "framepipe": "framepipe",
@@ -29,6 +34,7 @@ LABELS = {
     "pyav": "PyAV",
     "torchcodec": "torchcodec",
     "script": "a script",
+    "host": "framepipe, decoder: cpu",
     "ceiling": "ceiling",
 }
 
@@ -45,12 +51,41 @@ _USUAL = {"usual": Contender("dataloader:usual")}
 _TUNED = {"dataloader": Contender("dataloader:tuned")}
 _STILLS = {**_framepipe(), **_TUNED, "dali": _on_gpu("dali:stills")}
 _ON_HOST = {**_framepipe(stop=2048), **_TUNED}
+_SMALL = _framepipe(memory_limit=SMALL_MEMORY_LIMIT)
+_GEFORCE = {"depth": None, "memory_limit": "700MB"}  # what `auto` gives a card of 8 GB
 _AUGMENT = [{"random_crop": [448, 576]}, {"random_flip": 0.5}, {"normalize": "imagenet"}]
 
 CASES = {
     "png": Case("640x480 PNG", "png", 32, {**_STILLS, **_USUAL}),
-    "jpeg": Case("640x480 JPEG", "jpeg", 32, _STILLS),
+    "png_1gb": Case("640x480 PNG in DALI's memory", "png", 32, _SMALL),
+    "png_no_io_uring": Case(
+        "640x480 PNG, io_uring forbidden", "png", 32, _framepipe("pipeline:without_io_uring")
+    ),
+    "png_batch_1": Case("640x480 PNG, batch 1", "png", 1, _framepipe()),
+    "iw3": Case(
+        "640x480 PNG with iw3's depth", "iw3", 32, _framepipe(depth_keys={"encoding": "frame_range"})
+    ),
+    "npy": Case("640x480 PNG with .npy depth", "npy", 32, {**_framepipe(), **_TUNED}),
+    "exr": Case("640x480 PNG with ZIP .exr depth", "exr", 32, {**_framepipe(), **_TUNED}),
+    "npz": Case("640x480 PNG with compressed .npz depth", "npz", 32, {**_framepipe(), **_TUNED}),
+    "jpeg": Case("640x480 JPEG", "jpeg", 32, {**_STILLS, "ceiling": _on_gpu("jpeg_engines:alone")}),
+    "hd_jpeg": Case(
+        "1080p JPEG without JPEG engines, in 700 MB",
+        "hd_jpeg",
+        8,
+        {
+            "framepipe": _on_gpu("jpeg_engines:absent", **_GEFORCE),
+            "host": Contender("pipeline:load", {**_GEFORCE, "decoder": "cpu"}),
+        },
+    ),
     "hd": Case("1080p PNG", "hd", 8, _STILLS),
+    "hd_1gb": Case("1080p PNG in DALI's memory", "hd", 8, _SMALL),
+    "growing_frames": Case(
+        f"4K PNG after tiny frames, in {GROWING_LIMIT_MB} MB",
+        "growing",
+        1,
+        _framepipe("scale:growing_frames", memory_limit=f"{GROWING_LIMIT_MB}MB"),
+    ),
     "hd_batch_1": Case("1080p PNG, batch 1, float32", "hd", 1, {**_framepipe(dtype="float32"), **_USUAL}),
     "video": Case(
         "1080p H.264",
@@ -89,6 +124,7 @@ CASES = {
             "dali": _on_gpu("dali:windows"),
             "torchcodec": Contender("torchcodec:windows"),
         },
+        once=True,
     ),
     "four_cores": Case("640x480 PNG on 4 cores", "png", 32, _framepipe("pipeline:on_few_cores", cores=4)),
     "transforms": Case(
@@ -100,11 +136,18 @@ CASES = {
     "resnet18": Case(
         "training ResNet-18", "png", 32, {"framepipe": _on_gpu("training:train", model="resnet18")}
     ),
+    "resnet18_1gb": Case(
+        "training ResNet-18 in DALI's memory",
+        "png",
+        32,
+        {"framepipe": _on_gpu("training:train", model="resnet18", memory_limit=SMALL_MEMORY_LIMIT)},
+    ),
     "slow_model": Case(
         "training ResNet-152",
         "png",
         32,
         {"framepipe": _on_gpu("training:train", model="resnet152", stop=2048)},
+        once=True,
     ),
     "cpu_png": Case("640x480 PNG, device: cpu", "png", 32, _ON_HOST, on_cpu=True),
     "cpu_jpeg": Case("640x480 JPEG, device: cpu", "jpeg", 32, _ON_HOST, on_cpu=True),
@@ -129,6 +172,7 @@ CASES = {
             "script": Contender("stereo:with_script"),
             "ceiling": Contender("stereo:encoder_alone"),
         },
+        once=True,
     ),
     "many_epochs": Case("1,000 epochs of the sample scene", "png", 8, _framepipe("scale:many_epochs")),
 }

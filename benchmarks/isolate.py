@@ -72,7 +72,14 @@ def _end(process: multiprocessing.Process) -> None:
     with contextlib.suppress(psutil.NoSuchProcess):
         if process.is_alive():
             parent = psutil.Process(process.pid)
-            for member in [parent, *parent.children(recursive=True)]:
+            members = [parent, *parent.children(recursive=True)]
+            for member in members:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     member.kill()
+            # A forked worker keeps its parent's GPU memory, which the next contender would count as idle.
+            deadline = time.monotonic() + 5
+            for member in members:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    while member.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                        time.sleep(0.01)
     process.join()

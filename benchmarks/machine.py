@@ -12,11 +12,11 @@ import psutil
 from benchmarks.trial import usable_cores
 
 ROOT = Path(__file__).parent.parent
-_LIBRARIES = ("av", "numpy", "pillow", "pynvvideocodec", "torch", "torchcodec", "torchvision")
+_LIBRARIES = ("av", "numpy", "openexr", "pillow", "pynvvideocodec", "torch", "torchcodec", "torchvision")
 _FAMILIES = ("nvidia-dali", "nvidia-nvimgcodec", "opencv-python")
 
 
-def describe() -> dict[str, Any]:
+def describe(commit: str | None = None) -> dict[str, Any]:
     gpu = _output("nvidia-smi", "--id=0", "--query-gpu=name,driver_version", "--format=csv,noheader")
     name, _, driver = (gpu or "").partition(", ")
     hardware = {
@@ -27,7 +27,10 @@ def describe() -> dict[str, Any]:
         "memory_gb": round(psutil.virtual_memory().total / 2**30),
         "system": platform.system(),
     }
-    source = {"commit": _output("git", "describe", "--always", "--dirty"), "digest": source_digest()}
+    source = {
+        "commit": commit or _output("git", "describe", "--always", "--dirty"),
+        "digest": source_digest(),
+    }
     return {"hardware": hardware, "versions": _versions(), "source": source}
 
 
@@ -35,7 +38,7 @@ def source_digest() -> str:
     """Of the package's code, whatever the line endings: it names a version where git cannot."""
     digest = hashlib.sha256()
     for name in sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("framepipe/**/*")):
-        if name.endswith((".py", ".cu", ".cuh")):
+        if name.endswith((".py", ".c", ".h", ".cu", ".cuh")):
             digest.update(name.encode() + (ROOT / name).read_bytes().replace(b"\r\n", b"\n"))
     return digest.hexdigest()[:12]
 

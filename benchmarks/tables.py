@@ -21,6 +21,8 @@ def machine(run: Run) -> str:
         ("Libraries", ", ".join(f"{name} {version}" for name, version in run["versions"].items())),
         ("Source", f"digest `{source['digest']}`{commit}"),
     ]
+    if run.get("settings"):
+        rows.append(("Settings", ", ".join(f"`{setting}`" for setting in run["settings"])))
     return _table(["Measured on", run["date"]], "ll", rows)
 
 
@@ -38,7 +40,7 @@ def targets(run: Run) -> str:
 def rates(run: Run) -> str:
     rows = []
     for case, outcomes in run["cases"].items():
-        if case == "first_batch":  # a wait, not a rate
+        if case in ("first_batch", "growing_frames"):  # a wait and a peak, not rates
             continue
         for place, (who, outcome) in enumerate(outcomes.items()):
             rows.append(("" if place else CASES[case].title, LABELS[who], *_cells(outcome)))

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from benchmarks.cases import CASES
+from benchmarks.cases import CASES, GROWING_LIMIT_MB
 
 Cases = dict[str, dict[str, dict[str, Any]]]  # outcomes, by case and contender
 _RELATIONS = {"at least": operator.ge, "over": operator.gt, "at most": operator.le, "under": operator.lt}
 NOISE = 0.05  # how far "the same" may differ between two processes
 FLAT_MB = 20
+DALI_MB, DEFAULT_MB = 1000, 4000
+GROWING_MB = 2 * GROWING_LIMIT_MB  # the limit, and as much again for the batches that the loop holds
 EITHER = "stereo"  # the case that needs only one of its targets
 
 
@@ -47,8 +49,10 @@ class Target:
     relation: str = "at least"
 
 
-def _speed(case: str, goal: float, peer: str = "the best peer", relation: str = "at least") -> Target:
-    return Target(case, f"rate over {peer}", lambda r: r.rate(case) / r.best_peer(case), "x", goal, relation)
+def _speed(case: str, goal: float | None, peer: str = "the best peer", peers_in: str | None = None) -> Target:
+    return Target(
+        case, f"rate over {peer}", lambda r: r.rate(case) / r.best_peer(peers_in or case), "x", goal
+    )
 
 
 def _share(case: str, what: str, whole: Callable[[Results], float], goal: float | None) -> Target:
@@ -63,11 +67,29 @@ def _under(case: str, what: str, figure: str, goal: float, unit: str) -> Target:
     return Target(case, what, lambda r: r.figure(case, figure), unit, goal, "under")
 
 
-def _on_host(case: str) -> list[Target]:
+def _device_peak(case: str) -> Target:
+    return Target(
+        case, "peak of GPU memory", lambda r: r.figure(case, "device_peak_mb"), "MB", DEFAULT_MB, "at most"
+    )
+
+
+def _device_growth(case: str, what: str, goal: float) -> Target:
+    def growth(r: Results) -> float:
+        return r.figure(case, "device_peak_mb") - r.figure(case, "device_before_mb")
+
+    return Target(case, what, growth, "MB", goal, "at most")
+
+
+def _in_dalis_memory(case: str, plain: str, goal: float) -> list[Target]:
+    memory = _device_growth(case, "peak of GPU memory, over an idle process", DALI_MB)
+    return [_speed(case, goal, peers_in=plain), memory]
+
+
+def _on_host(case: str, goal: float) -> list[Target]:
     def memory(r: Results) -> float:
         return 100 * r.figure(case, "host_mb") / r.figure(case, "host_mb", "dataloader")
 
-    speed = _speed(case, 1, "the tuned DataLoader", "over")
+    speed = _speed(case, goal, "the tuned DataLoader")
     return [speed, Target(case, "share of the DataLoader's memory", memory, "%", 100, "under")]
 
 
@@ -87,26 +109,37 @@ def _second_epoch(r: Results) -> float:
     return r.figure("cache", "second_epoch_rate") / r.figure("cache", "first_epoch_rate")
 
 
-def _four_cores(r: Results) -> float:
-    return r.rate("four_cores") / r.best_peer("png")
-
-
 TARGETS = [
-    _speed("png", 20),
-    _speed("jpeg", 7),
-    _speed("hd", 20),
+    _speed("png", 50),
+    _device_peak("png"),
+    *_in_dalis_memory("png_1gb", "png", 15),
+    _share("png_no_io_uring", "the plain rate", lambda r: r.rate("png"), 100 * (1 - NOISE)),
+    _speed("png_batch_1", 12, peers_in="png"),
+    _share("iw3", "the plain rate", lambda r: r.rate("png"), 90),
+    _speed("npy", 15, "the tuned DataLoader"),
+    _speed("exr", 5, "the tuned DataLoader"),
+    _speed("npz", 5, "the tuned DataLoader"),
+    _speed("jpeg", None),
+    _share("jpeg", "the rate of the JPEG engines alone", lambda r: r.rate("jpeg", "ceiling"), 90),
+    _speed("hd_jpeg", 3, "decoding on the host"),
+    _speed("hd", 55),
+    _device_peak("hd"),
+    *_in_dalis_memory("hd_1gb", "hd", 10),
+    _device_growth("growing_frames", "growth of GPU memory", GROWING_MB),
+    _under("growing_frames", "growth of host memory", "host_growth_mb", GROWING_MB, "MB"),
     _speed("hd_batch_1", 50, "the usual script"),
-    _speed("video", 5, "the best single decoder"),
-    _share("video", "the ceiling of 7 decoders", lambda r: r.rate("video", "ceiling"), None),
+    _speed("video", None, "the best single decoder"),
+    _share("video", "the ceiling of 7 decoders", lambda r: r.rate("video", "ceiling"), 93),
     _speed("video_depth_video", 2.5, "a decoder a file"),
     _speed("video_depth_png", 2.5, "a decoder and a DataLoader"),
     _speed("windows", 2),
-    Target("four_cores", "rate over the best peer on all cores", _four_cores, "x", 8),
+    _speed("four_cores", 8, "the best peer on all cores", peers_in="png"),
     _share("transforms", "the plain rate", lambda r: r.rate("png"), 70),
-    _training("resnet18", 90),
+    _training("resnet18", 96),
+    _training("resnet18_1gb", 90),
     _training("slow_model", 98),
-    *_on_host("cpu_png"),
-    *_on_host("cpu_jpeg"),
+    *_on_host("cpu_png", 1.5),
+    *_on_host("cpu_jpeg", 1.2),
     _under("first_batch", "wait", "seconds", 2, "s"),
     _under("first_batch", "memory of the catalog", "catalog_mb", 100, "MB"),
     _share("tenfold", "the plain rate", lambda r: r.rate("png"), 100 * (1 - NOISE)),

@@ -21,6 +21,7 @@ class Trial:
     device: str
     seconds: float  # the least that a repeat lasts
     repeats: int
+    settings: tuple[str, ...] = ()  # KEY=VALUE, over the keys that a case gives framepipe
     others_mb: float | None = None  # the rest of the machine's memory, as the contender's process starts
 
     @property

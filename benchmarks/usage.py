@@ -1,8 +1,9 @@
 """The processor time and memory that this process and its workers use."""
 
+import contextlib
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import psutil
@@ -67,6 +68,27 @@ def device_mb() -> float | None:
         return None
     free, total = torch.cuda.mem_get_info()
     return (total - free) / MB
+
+
+@contextlib.contextmanager
+def device_peak(device: str) -> Iterator[dict[str, float]]:
+    """Gives figures that, after the block, hold the whole GPU's use before it and at its peak.
+
+    Entered before any other use of CUDA, the first is what an idle CUDA process takes.
+    """
+    figures: dict[str, float] = {}
+    if device == "cpu":
+        yield figures
+        return
+    torch.cuda.synchronize()
+    with PeakMemory(lambda: device_mb() or 0) as memory:
+        figures["device_before_mb"] = memory.mb
+        yield figures
+    # torch knows its own peak, even one that came and went between two looks.
+    given_back = (torch.cuda.max_memory_reserved() - torch.cuda.memory_reserved()) / MB
+    figures["device_peak_mb"] = max(memory.mb, (device_mb() or 0) + given_back)
+    figures["torch_reserved_mb"] = torch.cuda.max_memory_reserved() / MB
+    figures["torch_allocated_mb"] = torch.cuda.max_memory_allocated() / MB
 
 
 def processor_seconds() -> float:

@@ -10,7 +10,9 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
+from benchmarks import float_depth
 from benchmarks.clips import RATE
+from benchmarks.workloads import IW3_KEYS
 from framepipe import Batch
 
 
@@ -56,10 +58,22 @@ def _check_colour(file: str, found: NDArray[Any]) -> None:
 
 def _check_depth(file: str, source: Path, found: NDArray[Any]) -> None:
     name, number = f"the depth of {file}", frame_number(file)
-    if source.is_dir():
-        _compare(name, found[..., 0], _still(str(source / f"{number:06d}.png")))
-    else:
+    if not source.is_dir():
         _compare(name, found[..., 0], _planes(str(source), number)[0].clip(0, 255), within=1e-3)
+        return
+    [path] = map(str, source.glob(f"{number:06d}.*"))
+    if path.endswith(float_depth.SUFFIXES):
+        _compare(name, found[..., 0], float_depth.read(path))
+    elif stated := _stated_range(path):
+        low, high = stated
+        _compare(name, found[..., 0], low + _still(path) / 65535 * (high - low), within=1e-6 * high)
+    else:
+        _compare(name, found[..., 0], _still(path))
+
+
+def _stated_range(path: str) -> list[float]:
+    with Image.open(path) as image:
+        return [float(image.info[key]) for key in IW3_KEYS if key in image.info]
 
 
 def _compare(

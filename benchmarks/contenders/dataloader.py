@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 
+from benchmarks import float_depth
 from benchmarks.timing import steady
 from benchmarks.trial import Result, Trial, usable_cores
 
@@ -38,10 +39,10 @@ def tuned(trial: Trial) -> Result:
 
 
 def tuned_batches(trial: Trial, *streams: Sequence[str]) -> Iterator[Sample]:
-    """A worker a core, OpenCV, pinned memory, and the files' own integers in OpenCV's own layout."""
+    """A worker a core, OpenCV, pinned memory, and the files' own numbers in OpenCV's own layout."""
     cv2.setNumThreads(0)
     options = {"num_workers": usable_cores(), "pin_memory": trial.device != "cpu"}
-    return _endless(Files(_read_integers, *streams), trial, batch_size=trial.batch_size, **options)
+    return _endless(Files(_read_stored, *streams), trial, batch_size=trial.batch_size, **options)
 
 
 def _endless(files: Files, trial: Trial, **options: Any) -> Iterator[Sample]:
@@ -59,6 +60,11 @@ def _read_floats(img: str, depth: str) -> Sample:
     return torch.from_numpy(colour).permute(2, 0, 1), torch.from_numpy(distance)[None]
 
 
-def _read_integers(*paths: str) -> Sample:
-    arrays: list[Any] = [cv2.imread(path, cv2.IMREAD_UNCHANGED) for path in paths]
+def _read_stored(*paths: str) -> Sample:
+    arrays: list[Any] = [
+        float_depth.read(path)
+        if path.endswith(float_depth.SUFFIXES)
+        else cv2.imread(path, cv2.IMREAD_UNCHANGED)
+        for path in paths
+    ]
     return tuple(torch.from_numpy(array.view(np.int16) if array.itemsize == 2 else array) for array in arrays)

@@ -6,18 +6,27 @@ from typing import Any
 import psutil
 import torch
 
+from benchmarks.seccomp import forbid_io_uring
 from benchmarks.timing import clock, whole_epochs
 from benchmarks.trial import WINDOW, Result, Trial
-from benchmarks.usage import resident_mb
+from benchmarks.usage import device_peak, resident_mb
 from benchmarks.verify import frame_number, verify
 from framepipe import Batch, Pipeline
+from framepipe.config.layer import merge
+from framepipe.config.load import parse_settings
 
 
 def open_pipeline(
-    trial: Trial, img: str = "rgb", depth: str | None = "depth", dtype: str = "uint8", **keys: Any
+    trial: Trial,
+    img: str = "rgb",
+    depth: str | None = "depth",
+    dtype: str = "uint8",
+    depth_keys: dict[str, Any] | None = None,
+    **keys: Any,
 ) -> Pipeline:
     keys = {"root": str(trial.folder), "batch_size": trial.batch_size, "device": trial.device, **keys}
-    return Pipeline(img={"path": img, "dtype": dtype}, depth=depth, **keys)
+    keys |= {"img": {"path": img, "dtype": dtype}, "depth": depth and {"path": depth, **(depth_keys or {})}}
+    return Pipeline(**merge(keys, parse_settings(trial.settings)))
 
 
 def load(
@@ -39,16 +48,16 @@ def load(
                 kept[place], files[place] = _ends(batch), batch.file
             yield len(batch.file)
 
-    with pipeline:
+    with pipeline, device_peak(trial.device) as memory:
         result = whole_epochs(trial, epoch)
         stats = pipeline.stats()
     result.decoders = stats["frames"]
-    result.figures["catalog_mb"] = catalog_mb
+    result.figures |= {"catalog_mb": catalog_mb, **memory}
     # Where the time went, the warm-up included: it tells what limits a case that misses its target.
     result.figures |= {f"{stage}_s": seconds for stage, seconds in stats["seconds"].items()}
-    if not keys.get("shuffle"):
-        _check_order(files, trial.batch_size)
-    if not keys.get("transforms"):  # a plain decode cannot know the random draws
+    if not pipeline.config.shuffle:
+        _check_order(files, pipeline.config.batch_size)
+    if not pipeline.config.transforms:  # a plain decode cannot know the random draws
         result.checked = verify(list(kept.values()), trial.folder / depth if depth else None)
     return result
 
@@ -62,6 +71,11 @@ def on_few_cores(trial: Trial, *, cores: int) -> Result:
     process = psutil.Process()
     process.cpu_affinity(process.cpu_affinity()[:cores])
     torch.set_num_threads(cores)
+    return load(trial)
+
+
+def without_io_uring(trial: Trial) -> Result:
+    forbid_io_uring()
     return load(trial)
 
 

@@ -1,4 +1,4 @@
-"""framepipe on many files, and over many epochs."""
+"""framepipe on many files, on frames that grow, and over many epochs."""
 
 import time
 from dataclasses import replace
@@ -9,9 +9,9 @@ import torch
 from benchmarks.contenders.pipeline import open_pipeline
 from benchmarks.timing import repeated
 from benchmarks.trial import Result, Trial
-from benchmarks.usage import MB, PeakMemory, resident_mb
+from benchmarks.usage import MB, PeakMemory, device_peak, resident_mb
 from benchmarks.verify import verify
-from framepipe import Batch, Pipeline
+from framepipe import Batch
 
 SAMPLE_MEDIA = Path(__file__).parents[2] / "sample_media"
 
@@ -37,10 +37,30 @@ def first_batch(trial: Trial) -> Result:
     return result
 
 
+def growing_frames(trial: Trial, *, memory_limit: str) -> Result:
+    """The peaks of one epoch, over a process that has loaded one tiny frame, and so its code."""
+    with open_pipeline(trial, memory_limit=memory_limit) as pipeline:
+        first = pipeline.fetch([0])
+    last = first
+
+    def epoch() -> int:
+        nonlocal last
+        for batch in pipeline:
+            last = batch
+        return len(pipeline) * trial.batch_size
+
+    before = resident_mb()
+    with pipeline, device_peak(trial.device) as memory, PeakMemory(resident_mb, interval_s=0.005) as host:
+        result = repeated(replace(trial, repeats=1), epoch)
+        result.decoders = pipeline.stats()["frames"]
+    result.figures = {**memory, "host_growth_mb": host.mb - before}
+    result.checked = verify([first, last], trial.folder / "depth")
+    return result
+
+
 def many_epochs(trial: Trial) -> Result:
     """How much memory grows after the first tenth of the epochs, which fill the allocators' pools."""
-    keys = {"batch_size": trial.batch_size, "device": trial.device, "shuffle": True}
-    with Pipeline(root=SAMPLE_MEDIA, img="rgb", depth="depth", **keys) as pipeline:
+    with open_pipeline(trial, root=SAMPLE_MEDIA, shuffle=True) as pipeline:
 
         def epochs(count: int) -> int:
             return sum(len(batch.file) for _ in range(count) for batch in pipeline)

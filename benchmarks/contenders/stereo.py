@@ -4,7 +4,6 @@ import itertools
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,8 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from benchmarks.contenders.pipeline import open_pipeline
+from benchmarks.float_depth import UNITS_PER_METER
 from benchmarks.timing import repeated, steady
 from benchmarks.trial import Result, Trial, usable_cores
 from framepipe import Batch, Pipeline
@@ -22,7 +23,6 @@ from framepipe.run import run
 from framepipe.write.packing import pack_yuv420
 from framepipe.write.video import CRF, PRESET
 
-UNITS_PER_METER = 5000
 RANGE: dict[str, Any] = {"near": 0.5, "far": 4.0}
 ENCODERS_AT_ONCE = 3
 
@@ -39,7 +39,7 @@ def with_framepipe(trial: Trial) -> Result:
             reports.append(run(_pipeline(trial, **keys), overwrite=True))
             return reports[-1].samples
 
-        result = repeated(_at_most(2, trial), whole_run)
+        result = repeated(trial, whole_run)
         result.decoders, result.checked = reports[-1].decoders, _check(trial, video)
     return result
 
@@ -62,7 +62,7 @@ def with_script(trial: Trial) -> Result:
             yield len(views)
 
     with tempfile.TemporaryDirectory() as folder, av.open(str(Path(folder, "stereo.mp4")), "w") as container:
-        return steady(_at_most(1, trial), batches(container), burst=workers, ahead=1)
+        return steady(trial, batches(container), burst=workers, ahead=1)
 
 
 def encoder_alone(trial: Trial) -> Result:
@@ -83,12 +83,7 @@ def encoder_alone(trial: Trial) -> Result:
             list(pool.map(encode, np.array_split(np.arange(len(frames)), ENCODERS_AT_ONCE)))
         return len(frames)
 
-    return repeated(_at_most(2, trial), whole_run)
-
-
-def _at_most(repeats: int, trial: Trial) -> Trial:
-    """One repeat is long here: encoding takes many seconds."""
-    return replace(trial, repeats=min(repeats, trial.repeats))
+    return repeated(trial, whole_run)
 
 
 class _Pairs(Dataset[tuple[torch.Tensor, torch.Tensor]]):
@@ -105,10 +100,7 @@ class _Pairs(Dataset[tuple[torch.Tensor, torch.Tensor]]):
 
 
 def _pipeline(trial: Trial, **keys: Any) -> Pipeline:
-    depth = {"path": "depth", "units_per_meter": UNITS_PER_METER}
-    return Pipeline(
-        root=trial.folder, img="rgb", depth=depth, batch_size=trial.batch_size, device=trial.device, **keys
-    )
+    return open_pipeline(trial, depth_keys={"units_per_meter": UNITS_PER_METER}, **keys)
 
 
 def _add_stream(container: Any, width: int, height: int) -> Any:

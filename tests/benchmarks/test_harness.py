@@ -1,3 +1,4 @@
+import errno
 import json
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import av
 import pytest
 
 from benchmarks import timing, usage, workloads
+from benchmarks.contenders.pipeline import open_pipeline
 from benchmarks.machine import ROOT
 from benchmarks.trial import Trial
 from benchmarks.verify import verify
@@ -42,8 +44,10 @@ def benchmark(pairs, work, out, *flags):
 
 def test_a_run_measures_checks_and_judges(sample_media, work, tmp_path):
     flags = ["--only", "cpu_jpeg,video", "--contenders", "framepipe,dataloader,pyav", "--repeats", "2"]
+    flags += ["--set", "img.dtype=float32", "--commit", "abc1234"]
     done, run = benchmark(sample_media, work, tmp_path / "run.json", *flags)
     assert done.returncode == 0, done.stderr
+    assert (run["source"]["commit"], run["settings"]) == ("abc1234", ["img.dtype=float32"])
     ours, peer = run["cases"]["cpu_jpeg"].values()
     assert ours["checked"] == 4 and run["cases"]["video"]["framepipe"]["checked"] == 4
     assert set(ours["decoders"]) == {"img", "depth"}
@@ -73,12 +77,43 @@ def test_building_never_writes_over_other_files(sample_media, work):
         workloads.build(sample_media, work, replace(workloads.TINY, png=9))
 
 
-@pytest.mark.parametrize("stream", ["img", "depth"])
+def test_only_the_workloads_that_are_wanted_are_built(sample_media, tmp_path):
+    workloads.build(sample_media, tmp_path, workloads.TINY, ["iw3"])
+    workloads.build(sample_media, tmp_path, workloads.TINY, ["npy", "iw3"])
+    assert {path.name for path in tmp_path.iterdir() if path.is_dir()} == {"png", "iw3", "npy"}
+
+
+def test_settings_override_a_cases_keys(trial):
+    trial = replace(trial, settings=("memory_limit=300MB", "depth.units_per_meter=10"))
+    config = open_pipeline(trial, memory_limit="700MB").config
+    assert (config.memory_limit, config.depth.units_per_meter) == (300_000_000, 10)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has io_uring")
+def test_io_uring_is_forbidden_in_later_threads_too():
+    program = """if True:
+        import ctypes, threading
+        from benchmarks.seccomp import forbid_io_uring
+
+        def call(number):
+            print(ctypes.CDLL(None, use_errno=True).syscall(number, -1, 0, 0, 0, 0, 0), ctypes.get_errno())
+
+        forbid_io_uring()
+        threading.Thread(target=lambda: [call(number) for number in (425, 426, 427)]).start()
+    """
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True)
+    assert printed.splitlines() == [f"-1 {errno.EPERM}"] * 3
+
+
 @pytest.mark.parametrize(
-    ("folder", "img", "depth"), [("png", "rgb", "depth"), ("video", "rgb.mp4", "depth.mp4")]
+    ("folder", "stream"),
+    [(folder, "depth") for folder in ("png", "video", "iw3", "npy", "exr", "npz")]
+    + [("png", "img"), ("video", "img")],
 )
-def test_the_check_notices_one_wrong_value(work, folder, img, depth, stream):
-    with Pipeline(root=work / folder, img=img, depth=depth, device="cpu") as pipeline:
+def test_the_check_notices_one_wrong_value(work, folder, stream):
+    img, depth = ("rgb.mp4", "depth.mp4") if folder == "video" else ("rgb", "depth")
+    keys = {"path": depth, "encoding": "frame_range" if folder == "iw3" else None}
+    with Pipeline(root=work / folder, img=img, depth=keys, device="cpu") as pipeline:
         batch = pipeline.fetch([5, 6])
     assert verify([batch], work / folder / depth) == 4
     batch[stream][1, 0, 7, 7] += 3

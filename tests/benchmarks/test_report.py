@@ -3,7 +3,8 @@ import json
 import pytest
 
 from benchmarks import chart, report
-from benchmarks.targets import judge
+from benchmarks.cases import CASES
+from benchmarks.targets import TARGETS, judge
 
 
 def outcomes(**rates):
@@ -13,16 +14,29 @@ def outcomes(**rates):
 @pytest.mark.parametrize(
     ("rates", "value", "verdict"),
     [
-        ({"framepipe": 700, "dataloader": 50, "dali": 100}, 7, "met"),
-        ({"framepipe": 690, "dataloader": 100, "dali": 50}, 6.9, "missed"),
-        ({"framepipe": 700, "dataloader": 50, "dali": None}, 14, "met, without dali"),
+        ({"framepipe": 5000, "dataloader": 50, "dali": 100, "usual": 9}, 50, "met"),
+        ({"framepipe": 4900, "dataloader": 100, "dali": 50, "usual": 9}, 49, "missed"),
+        ({"framepipe": 5000, "dataloader": 50, "dali": None, "usual": 9}, 100, "met, without dali"),
         ({"framepipe": 700}, None, "not measured"),
         ({"framepipe": None, "dali": 100}, None, "not measured"),
     ],
 )
 def test_a_target_is_judged_against_the_best_peer(rates, value, verdict):
-    [target] = judge({"jpeg": outcomes(**rates)})
+    target, _ = judge({"png": outcomes(**rates)})
     assert (target["value"], target["verdict"]) == (value, verdict)
+
+
+@pytest.mark.parametrize(("peak", "verdict"), [(1550, "met"), (1551, "missed")])
+def test_dalis_memory_is_judged_over_an_idle_process_and_the_rate_beside_it(peak, verdict):
+    small = outcomes(framepipe=15000)
+    small["framepipe"]["figures"] = {"device_before_mb": 550, "device_peak_mb": peak}
+    rows = judge({"png": outcomes(dali=1000, dataloader=600, usual=100), "png_1gb": small})
+    judged = [(row["value"], row["verdict"]) for row in rows if row["case"] == "png_1gb"]
+    assert judged == [(15, "met"), (peak - 550, verdict)]
+
+
+def test_every_case_has_a_target():
+    assert {target.case for target in TARGETS} == set(CASES)
 
 
 def test_the_ceiling_is_no_peer():
