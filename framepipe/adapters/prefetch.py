@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -12,15 +13,16 @@ from typing import Any
 import torch
 
 from framepipe.adapters.arguments import check_count, check_device
+from framepipe.adapters.copier import Copier, Transfer
 from framepipe.adapters.nested import map_tensors
-from framepipe.device.conveyor import Conveyor, Parcel
+from framepipe.adapters.source_thread import SourceThread, finish_all
 from framepipe.device.resolve import resolve_device
 from framepipe.errors import ConfigError
 
 # Not state_dict: the source's would count batches that were read ahead and never delivered.
 _PASSED_THROUGH = frozenset({"batch_sampler", "batch_size", "dataset", "sampler", "set_epoch"})
 
-# A source can't be interrupted. One that takes longer than this over an item is left to finish it alone.
+# After a break, a source that takes longer than this over an item is left to finish it alone.
 _PATIENCE_S = 1.0
 
 _running: set["_Reader"] = set()
@@ -68,11 +70,11 @@ class Prefetch:
             reader.stop(None if getattr(self._source, "persistent_workers", False) else _PATIENCE_S)
 
     def _open(self) -> "_Reader":
-        conveyor = Conveyor(resolve_device(self._device), self._ahead)
+        copier = Copier(resolve_device(self._device), self._ahead)
         for earlier in list(_running):
             if earlier.source is self._source and earlier.stopping:
                 earlier.stop(None)
-        reader = _Reader(self._source, conveyor, self._ahead)
+        reader = _Reader(self._source, copier, self._ahead)
         if isinstance(self._source, Iterator):
             self._kept = reader  # it won't give again what was read ahead of a break
         return reader
@@ -81,14 +83,14 @@ class Prefetch:
 class _Reader:
     """Reads ahead on a thread, from the first `wait` until `stop`, and again at a later `wait`."""
 
-    def __init__(self, source: Iterable[Any], conveyor: Conveyor, ahead: int) -> None:
-        self.source, self._conveyor, self._ahead = source, conveyor, ahead
+    def __init__(self, source: Iterable[Any], copier: Copier, ahead: int) -> None:
+        self.source, self._copier, self._ahead = source, copier, ahead
         # Here on the consumer's thread, where a DataLoader can watch for its workers' signals.
         self._items: Iterator[Any] | None = iter(source)
-        self._ready: deque[tuple[Any, Parcel]] = deque()
+        self._ready: deque[tuple[Any, Transfer]] = deque()
         self._error: BaseException | None = None
         self._changed = threading.Condition()
-        self._thread: threading.Thread | None = None
+        self._thread: SourceThread | None = None
         self.process = os.getpid()
         self.stopping = False
 
@@ -108,13 +110,14 @@ class _Reader:
 
     def take(self) -> Any:
         with self._changed:
-            item, parcel = self._ready.popleft()
-            self._conveyor.receive(parcel)
+            item, transfer = self._ready.popleft()
+            self._copier.receive(transfer)
             self._changed.notify_all()
         return item
 
     def stop(self, patience_s: float | None) -> None:
-        if self.process != os.getpid():  # a fork has the object, but not the thread
+        # A fork has the object but not the thread, and an interpreter that is ending no longer runs it.
+        if self.process != os.getpid() or sys.is_finalizing():
             return
         with self._changed:
             self.stopping, thread = True, self._thread
@@ -125,8 +128,7 @@ class _Reader:
     def _start(self) -> None:
         self.stopping = False
         if self._thread is None and self._items is not None:
-            work = partial(self._work, grad=torch.is_grad_enabled())
-            self._thread = threading.Thread(target=work, name="framepipe-prefetch", daemon=True)
+            self._thread = SourceThread(partial(self._work, grad=torch.is_grad_enabled()))
             _running.add(self)
             self._thread.start()
 
@@ -150,28 +152,28 @@ class _Reader:
             return True
 
     def _read(self) -> None:
-        assert self._items is not None
-        with self._conveyor.as_consumer():
-            item = next(self._items)
-        with self._conveyor.parcel() as parcel:
+        assert self._items is not None and self._thread is not None
+        with self._copier.as_consumer():
+            item = self._thread.read(self._items)
+        with self._copier.transfer() as transfer:
             move, other = (
-                partial(self._conveyor.copy, parcel=parcel),
-                partial(self._move_itself, parcel=parcel),
+                partial(self._copier.copy, transfer=transfer),
+                partial(self._move_itself, transfer=transfer),
             )
             item = map_tensors(item, move, other)
         with self._changed:
-            self._ready.append((item, parcel))
+            self._ready.append((item, transfer))
             self._changed.notify_all()
 
-    def _move_itself(self, value: Any, parcel: Parcel) -> Any:
+    def _move_itself(self, value: Any, transfer: Transfer) -> Any:
         """An object of an unknown kind, such as a graph, through its own `to` if it has one."""
         if not callable(getattr(type(value), "to", None)):
             return value
-        return self._conveyor.in_line(lambda: copy(value).to(self._conveyor.device), parcel)
+        return self._copier.in_line(lambda: copy(value).to(self._copier.device), transfer)
 
 
 @atexit.register
 def _stop_all() -> None:
-    """A daemon thread that is inside torch as the interpreter ends would abort the process."""
     for reader in list(_running):
-        reader.stop(_PATIENCE_S)
+        reader.stop(0)
+    finish_all()  # a reader that has stopped may still be freeing its source and its tensors

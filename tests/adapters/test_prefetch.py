@@ -18,7 +18,7 @@ from torch.nn.utils.rnn import pack_sequence
 from torch.utils.data import DataLoader, TensorDataset
 
 from framepipe import Batch, ConfigError, DeviceError, prefetch
-from framepipe.device.conveyor import fill
+from framepipe.adapters.copier import fill
 
 Pair = namedtuple("Pair", "left right")
 
@@ -127,7 +127,7 @@ def test_tensors_of_any_layout_arrive_whole(device):
 
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=3))
 def test_a_copy_split_among_threads_is_whole(monkeypatch, shape):
-    monkeypatch.setattr("framepipe.device.conveyor._WORTH_SPLITTING", 0)
+    monkeypatch.setattr("framepipe.adapters.copier._WORTH_SPLITTING", 0)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     source = torch.rand(shape).transpose(0, -1)
     assert torch.equal(fill(torch.zeros(source.shape), source), source)
@@ -262,6 +262,63 @@ print(next(loop).device)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stdout.strip()) == (0, str(device)), done.stderr
+
+
+ENDINGS = """
+import queue, threading, time, torch, framepipe
+from framepipe.adapters import prefetch, source_thread
+
+prefetch._PATIENCE_S, source_thread._IDLE_S = 0.01, 0.25
+reached, left = threading.Semaphore(0), threading.Event()
+
+def compute(seconds):
+    reached.release()
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        torch.rand(200, 200).inverse()
+
+def source(then):
+    yield 0
+    then()
+    yield 1
+
+def block():
+    reached.release()
+    queue.Queue().get()
+
+def outlast_the_interruption():
+    try:
+        compute(1e9)
+    finally:
+        compute(1.5)
+
+class SlowToFree:
+    def __iter__(self):
+        return source(lambda: (reached.release(), left.wait()))
+
+    def __del__(self):
+        compute(1.5)
+
+def enter(items):
+    loop = iter(framepipe.prefetch(items, "cpu"))
+    next(loop)
+    reached.acquire()
+    return loop
+"""
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "loops = [enter(source(then)) for then in (block, lambda: compute(1e9), outlast_the_interruption)]",
+        "enter(SlowToFree()).close(); left.set(); reached.acquire()",
+    ],
+    ids=["in the source", "freeing the source"],
+)
+def test_a_program_ends_cleanly_whatever_its_reader_is_doing(ending):
+    program = f"{ENDINGS}\n{ending}\nraise SystemExit(7)"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=50)
+    assert (done.returncode, done.stderr) == (7, "")
 
 
 @pytest.mark.parametrize(

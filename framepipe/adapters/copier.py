@@ -18,7 +18,7 @@ _WORTH_SPLITTING = 16 << 20  # bytes
 
 
 @dataclass
-class Parcel:
+class Transfer:
     """What was copied for one item."""
 
     tensors: list[Tensor] = field(default_factory=list)
@@ -26,7 +26,7 @@ class Parcel:
     """After the copies that were queued in line with the consumer's work, if there were any."""
 
 
-class Conveyor:
+class Copier:
     """Made on the consumer's thread, which calls `receive`. The rest is for the one producing thread."""
 
     def __init__(self, device: torch.device, backlog: int) -> None:
@@ -43,44 +43,44 @@ class Conveyor:
         return torch.cuda.stream(self._stream)
 
     @contextmanager
-    def parcel(self) -> Iterator[Parcel]:
+    def transfer(self) -> Iterator[Transfer]:
         """For the `copy` calls of one item. At the end, the host tensors are free to be overwritten."""
         # A consumer that only queues kernels would otherwise draw the whole data set onto the GPU.
         while len(self._received) > self._backlog:
             self._received.popleft().synchronize()
         with side_stream(self.device):
-            yield Parcel()
+            yield Transfer()
 
-    def copy(self, tensor: Tensor, parcel: Parcel) -> Tensor:
+    def copy(self, tensor: Tensor, transfer: Transfer) -> Tensor:
         """`tensor` on the device, always in new memory: its source may refill it for the next item."""
         plain = type(tensor) is Tensor and tensor.layout == torch.strided
         if self._stream is not None and tensor.is_cpu and not (tensor.is_nested or tensor.is_quantized):
             if plain and not (tensor.is_pinned() and tensor.is_contiguous()):
                 tensor = fill(torch.empty_like(tensor, pin_memory=True), tensor)
             if tensor.layout == torch.strided:
-                parcel.tensors.append(tensor.to(self.device, non_blocking=True))
-                return parcel.tensors[-1]
-        tensor = self.in_line(lambda: tensor.to(self.device, copy=True), parcel)
+                transfer.tensors.append(tensor.to(self.device, non_blocking=True))
+                return transfer.tensors[-1]
+        tensor = self.in_line(lambda: tensor.to(self.device, copy=True), transfer)
         if plain:
-            parcel.tensors.append(tensor)
+            transfer.tensors.append(tensor)
         return tensor
 
-    def in_line(self, move: Callable[[], _T], parcel: Parcel) -> _T:
+    def in_line(self, move: Callable[[], _T], transfer: Transfer) -> _T:
         """Run `move` on the consumer's stream, for what can't be copied beside it."""
         with self.as_consumer():
             moved = move()
         if self._stream is not None:
-            parcel.made = self._stream.record_event()
+            transfer.made = self._stream.record_event()
         return moved
 
-    def receive(self, parcel: Parcel) -> None:
-        """Make the parcel's tensors safe to use, and to drop, on the current stream."""
+    def receive(self, transfer: Transfer) -> None:
+        """Make the transfer's tensors safe to use, and to drop, on the current stream."""
         if self._stream is None:
             return
         stream = torch.cuda.current_stream(self.device)
-        if parcel.made is not None:
-            stream.wait_event(parcel.made)
-        for tensor in parcel.tensors:
+        if transfer.made is not None:
+            stream.wait_event(transfer.made)
+        for tensor in transfer.tensors:
             hand_over(tensor)
         self._received.append(stream.record_event(torch.cuda.Event(blocking=True)))
 
