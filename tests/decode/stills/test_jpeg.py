@@ -3,6 +3,7 @@
 import io
 import sys
 import threading
+import time
 from pathlib import Path
 
 import cv2
@@ -198,12 +199,22 @@ def test_pixels_do_not_depend_on_the_group_or_the_thread(tmp_path, name):
 def test_reopening_adds_no_thread_or_descriptor(tmp_path, name):
     paths, process = folder(tmp_path, TAKEN.values()), psutil.Process()
     held, decoders = [], []
+
+    def count():
+        return np.array(
+            [process.num_threads(), process.num_handles() if psutil.WINDOWS else process.num_fds()]
+        )
+
     for _ in range(4):
         decoders.append(open_decoder(name, CUDA, 8))
         assert_close(samples(decoders[-1].decode(request(paths))[0]), libjpeg(PLAIN))
         decoders[-1].close()
-        held.append((process.num_threads(), process.num_handles() if psutil.WINDOWS else process.num_fds()))
-    assert (np.array(held[-1]) <= held[0]).all(), held  # the first round starts what the process keeps
+        held.append(count())
+    # The threads that read the files are counted until the kernel has reaped them. A leak stays.
+    deadline = time.monotonic() + 20
+    while (count() > held[0]).any():  # the first round starts what the process keeps
+        assert time.monotonic() < deadline, (held, count())
+        time.sleep(0.05)
 
 
 @pytest.mark.gpu
