@@ -268,7 +268,7 @@ ENDINGS = """
 import queue, threading, time, torch, framepipe
 from framepipe.adapters import prefetch, source_thread
 
-prefetch._PATIENCE_S, source_thread._IDLE_S = 0.01, 0.25
+prefetch._PATIENCE_S, source_thread._IDLE_S = 0.01, 0.5
 reached, left = threading.Semaphore(0), threading.Event()
 
 def compute(seconds):
@@ -290,14 +290,14 @@ def outlast_the_interruption():
     try:
         compute(1e9)
     finally:
-        compute(1.5)
+        compute(2.5)
 
 class SlowToFree:
     def __iter__(self):
         return source(lambda: (reached.release(), left.wait()))
 
     def __del__(self):
-        compute(1.5)
+        compute(2.5)
 
 def enter(items):
     loop = iter(framepipe.prefetch(items, "cpu"))
