@@ -1,43 +1,8 @@
 // Walks a file's chunks, verifies each CRC, and joins the IDAT chunks into one zlib stream.
 
 constexpr u32 CHUNK_THREADS = 256;
-constexpr u32 CRC_ONE = 0x80000000u, CRC_X32 = 0xedb88320u;  // polynomials, lowest power in the top bit
 
 __device__ constexpr u32 tag(const char* name) { return name[0] | name[1] << 8 | name[2] << 16 | name[3] << 24; }
-
-__device__ inline u32 crc_multiply(u32 a, u32 b) {
-  u32 product = 0;
-  for (int i = 0; i < 32; ++i, a <<= 1) {
-    if (a & CRC_ONE) product ^= b;
-    b = b >> 1 ^ (b & 1 ? CRC_X32 : 0);
-  }
-  return product;
-}
-
-// The factor that moves a CRC past this many words.
-__device__ inline u32 crc_shift(u32 words) {
-  u32 power = CRC_ONE;
-  for (u32 square = CRC_X32; words; words >>= 1, square = crc_multiply(square, square))
-    if (words & 1) power = crc_multiply(power, square);
-  return power;
-}
-
-// A CRC is linear, so each lane sums every 32nd word and the sums add up. Words are counted from
-// the end, since zeros in front change nothing. `skip` multiplies a byte by crc_shift(32).
-__device__ inline u32 warp_crc(const u32* file, u32 begin, int size, const u32 (*skip)[256], u32 my_shift) {
-  int at = size - (size + 127) / 128 * 128 + 4 * lane();
-  u32 sum = 0;
-#pragma unroll 4
-  for (; at < size; at += 128) {
-    u32 word = at > -4 ? bytes_at(file, begin + at) : 0;
-    if (at < 4 && at > -4)  // drop what precedes the start, and invert the first four bytes
-      word = at < 0 ? ~word & ~0u << -8 * at : word ^ ~0u >> 8 * at;
-    sum = word ^ skip[0][sum & 255] ^ skip[1][sum >> 8 & 255] ^ skip[2][sum >> 16 & 255] ^ skip[3][sum >> 24];
-  }
-  sum = crc_multiply(sum, my_shift);
-  for (u32 step = 16; step; step /= 2) sum ^= __shfl_xor_sync(ALL_LANES, sum, step);
-  return ~sum;
-}
 
 __device__ inline void warp_copy(u8* stream, u32 to, const u32* file, u32 from, u32 size) {
   u32 head = min(-to & 3, size), words = (size - head) / 4, tail = head + 4 * words;
@@ -69,7 +34,7 @@ extern "C" __global__ void __launch_bounds__(CHUNK_THREADS) join_chunks(File* fi
     }
     name = bytes_at(file, at + 4);
     if (count % (CHUNK_THREADS / 32) == warp()) {
-      if (warp_crc(file, at + 4, length + 4, skip, my_shift) != swap_bytes(bytes_at(file, at + 8 + length)))
+      if (~crc_share<32>(file, at + 4, length + 4, skip, my_shift) != swap_bytes(bytes_at(file, at + 8 + length)))
         fault = BAD_CRC;
       if (name == tag("IDAT")) warp_copy(stream, joined, file, at + 8, length);
     }

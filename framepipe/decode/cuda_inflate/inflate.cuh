@@ -1,14 +1,17 @@
-// Inflates one zlib stream with a whole thread block.
+// Inflates one deflate or zlib stream with a whole thread block.
 //
 // A Huffman stream can only be read from its start, but a reader that starts anywhere soon falls into
 // step. So each thread decodes a slice from a guessed start, then again from where its left neighbour
 // really stopped, until all agree. They then know where their bytes go, and write them as heads.
+#include "huffman.cuh"
+#include "backrefs.cuh"
 
 constexpr u32 MAX_SLICE_WORDS = 18, MIN_SLICE_WORDS = 2;
 constexpr u32 SLICE_OVERHANG = 2;  // words: a slice's last symbol takes up to 48 bits
-constexpr u32 MAX_HEADS = 1 << 18;  // in one pass; launch.py sizes the buffer. One slice gives at most 75,000.
+constexpr u32 MAX_HEADS = 1 << 18;  // in one pass; the caller sizes the buffer. One slice gives at most 75,000.
 constexpr u32 ADLER_MODULUS = 65521;
 
+enum Wrapping { BARE, ZLIB };  // zlib adds a header and an Adler sum
 enum Ending : u32 { GOES_ON, END_OF_BLOCK, UNDEFINED_SYMBOL };
 
 struct Stream {
@@ -80,22 +83,36 @@ struct InflateMemory {
   Slice last;
 };
 
+// The sum of this thread's value and those of the threads before it. Leaves each warp's sum in `by_warp`.
+__device__ inline u32 block_running_sum(u32 value, u32* by_warp) {
+  value = warp_running_sum(value);
+  __syncthreads();
+  if (lane() == 31) by_warp[warp()] = value;
+  __syncthreads();
+  return value + __shfl_sync(ALL_LANES, warp_running_sum(lane() < warp() ? by_warp[lane()] : 0), 31);
+}
+
 // Every thread holds the same values here, and takes the same branches, so all meet at each barrier.
+// `out` has room for `out_size` rounded up to 16, and `heads` for as many or MAX_HEADS. Both start at a multiple of 16.
 class Inflater {
  public:
-  __device__ Inflater(InflateMemory& memory, Stream stream, u16* heads, u8* out, u32 out_size)
-      : memory(memory), stream(stream), heads(heads), out(out), out_size(out_size) {}
+  __device__ Inflater(InflateMemory& memory, Stream stream, u16* heads, u8* out, u32 out_size,
+                      u32 usual_block_bits = 1 << 16)
+      : memory(memory), stream(stream), heads(heads), out(out), out_size(out_size), usual_block_bits(usual_block_bits) {}
 
-  __device__ Fault run() {
-    if (stream.size < 2) return TOO_LITTLE_DATA;
-    const u32 header = swap_bytes(stream.bits(0)) >> 16;
-    if (header % 31 || (header & 0x8f20) != 0x0800) return BAD_ZLIB_HEADER;
+  // Reads from byte `start` of the stream, and must find exactly `out_size` bytes.
+  __device__ Fault run(Wrapping wrapping, u32 start = 0) {
+    if (stream.size < start + 2) return TOO_LITTLE_DATA;
+    const u32 header = swap_bytes(stream.bits(8 * start)) >> 16;
+    if (wrapping == ZLIB && (header % 31 || (header & 0x8f20) != 0x0800)) return BAD_ZLIB_HEADER;
+    position = 8 * start + (wrapping == ZLIB ? 16 : 0);
     for (bool final = false; !final;) {
       const u32 flags = stream.bits(position), kind = flags >> 1 & 3;
       final = flags & 1, position += 3;
       const Fault fault = kind == 0 ? stored_block() : kind == 3 ? BAD_BLOCK : coded_block(kind == 1);
       if (fault) return fault;
     }
+    if (wrapping == BARE) return written < out_size ? TOO_LITTLE_DATA : SOUND;
     position = (position + 7) & ~7ull;
     if (written < out_size || !stream.has(position + 32)) return TOO_LITTLE_DATA;
     return adler() == swap_bytes(stream.bits(position)) ? SOUND : BAD_ADLER;
@@ -107,9 +124,9 @@ class Inflater {
   u16* const heads;
   u8* const out;
   const u32 out_size;
-  u64 position = 16;  // in bits
+  u64 position = 0;  // in bits
   u32 written = 0;
-  u32 usual_block_bits = 1 << 16;
+  u32 usual_block_bits;
 
   __device__ Fault stored_block() {
     const u32 from = (position + 7) / 8 + 4, sizes = stream.bits(8ull * (from - 4)), size = sizes & 0xffff;
@@ -164,7 +181,7 @@ class Inflater {
 
     // Output starts at a multiple of CELLS, so the bytes from there on that are already known come first.
     const u32 known = written % CELLS, origin = written - known;
-    const u32 stop = known + running_sum(t < sound ? slice.bytes : 0), at = stop - slice.bytes;
+    const u32 stop = known + block_running_sum(t < sound ? slice.bytes : 0, memory.by_warp), at = stop - slice.bytes;
     const u32 taken = __syncthreads_count(t < sound && stop <= MAX_HEADS);
     if (t == taken - 1) memory.last = {t * end + slice.bit, stop, slice.ending};
     __syncthreads();
@@ -208,17 +225,8 @@ class Inflater {
     }
   }
 
-  // The sum of this thread's value and those of the threads before it.
-  __device__ u32 running_sum(u32 value) {
-    value = warp_running_sum(value);
-    __syncthreads();
-    if (lane() == 31) memory.by_warp[warp()] = value;
-    __syncthreads();
-    return value + __shfl_sync(ALL_LANES, warp_running_sum(lane() < warp() ? memory.by_warp[lane()] : 0), 31);
-  }
-
   __device__ u32 total(u32 value) {
-    value = running_sum(value);
+    value = block_running_sum(value, memory.by_warp);
     if (threadIdx.x == THREADS - 1) memory.last.bytes = value;
     __syncthreads();
     return memory.last.bytes;
@@ -248,15 +256,3 @@ constexpr u32 RESIDENT_BLOCKS = 4;
 #else
 constexpr u32 RESIDENT_BLOCKS = 2;
 #endif
-
-// Each file gives `size` bytes of filtered rows. Strides are in elements.
-extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
-inflate(File* files, const u8* streams, u16* heads, i64 heads_stride, u8* rows, i64 rows_stride, i64 size) {
-  __shared__ InflateMemory memory;
-  File& file = files[blockIdx.x];
-  if (__syncthreads_or(file.fault)) return;
-  const Stream stream = {(const u32*)(streams + file.stream_offset), (u32)file.stream_size};
-  Inflater inflater(memory, stream, heads + blockIdx.x * heads_stride, rows + blockIdx.x * rows_stride, size);
-  const Fault fault = inflater.run();
-  if (threadIdx.x == 0) file.fault = fault;
-}

@@ -4,20 +4,10 @@ typedef unsigned int u32;
 typedef unsigned long long u64;
 typedef long long i64;
 
-// launch.py words each of these.
+// cuda_png/launch.py words each of these.
 enum Fault : u32 {
   SOUND, CUT_SHORT, BAD_CRC, BAD_CHUNK, BAD_ZLIB_HEADER, BAD_BLOCK, BAD_CODE, BAD_SYMBOL, BAD_DISTANCE,
   TOO_MUCH_DATA, TOO_LITTLE_DATA, BAD_ADLER, BAD_FILTER
-};
-
-// What the kernels know about one file. launch.py fills in the first three fields.
-struct File {
-  const u32* words;  // its bytes, which are followed by spare ones
-  i64 size;
-  i64 stream_offset;  // of its zlib stream, which starts on a word boundary
-  i64 stream_size;
-  i64 fault;
-  i64 has_notes;  // chunks that the host must read: an orientation, or a range of values
 };
 
 constexpr u32 ALL_LANES = 0xffffffffu;
