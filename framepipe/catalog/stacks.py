@@ -1,6 +1,7 @@
 """The headers of `.npy` and `.npz` files: whether one is a frame or a whole clip. Nothing is unpickled."""
 
-import ast
+import functools
+import io
 import math
 import re
 import struct
@@ -9,10 +10,11 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from io import BufferedIOBase
+from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
+from numpy.lib import format as npy
 
 from framepipe import storage
 from framepipe.config.stream import Stream
@@ -21,11 +23,12 @@ from framepipe.errors import DecodeError
 READ_ERRORS = (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, struct.error)
 """What reading a damaged, encrypted or missing array may raise."""
 MAX_CHANNELS = 4
+MAX_DEFLATE_RATIO = 1040
+LEAD = 12
+"""The first bytes of a `.npy` file, which give the length of its header."""
 
-_MAGIC = b"\x93NUMPY"
 _MAX_HEADER = 4096
-_MAX_DEFLATE_RATIO = 1040
-_NUMBERS = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248])")
+_NUMBERS = re.compile(r"[<>|](b1|[iu][1248]|f[248])")
 _USUAL_KEYS = {
     "image": ("img", "image", "images", "rgb", "frames"),
     "depth": ("depth", "depths"),
@@ -35,16 +38,21 @@ _USUAL_KEYS = {
 
 
 @dataclass(frozen=True)
-class Array:
-    """An open array, of which only the header has been read."""
-
-    file: IO[bytes] | BufferedIOBase
-    start: int
-    """Where the values begin in `file`."""
+class Header:
+    text: bytes
+    """All that precedes the values."""
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     fortran: bool
-    member: zipfile.ZipInfo | None
+
+    @property
+    def file_size(self) -> int:
+        return len(self.text) + math.prod(self.shape) * self.dtype.itemsize
+
+    def check_fits(self, size: int) -> None:
+        if self.file_size > size:
+            needed, found = self.file_size - len(self.text), max(size - len(self.text), 0)
+            raise ValueError(f"it is cut short: shape {self.shape} needs {needed:,} bytes, not {found:,}")
 
     def is_stack(self, stream: Stream) -> bool:
         """Three axes are one frame if the first or the last can be the stream's channels."""
@@ -58,18 +66,28 @@ class Array:
         return first not in ((1, 3) if stream.kind == "image" else (1,))
 
 
+@dataclass(frozen=True)
+class Array:
+    """An open array, of which only the header has been read."""
+
+    file: IO[bytes] | io.BufferedIOBase
+    header: Header
+    member: zipfile.ZipInfo | None = None
+    archive: zipfile.ZipFile | None = None
+
+
 def stack_length(path: str, stream: Stream) -> int | None:
     """The number of frames in a whole clip, or None if the file is one frame."""
     try:
-        with open_array(path, stream) as array:
-            if not array.is_stack(stream):
+        with storage.open_file(path) as file, open_array(file, stream) as array:
+            if not array.header.is_stack(stream):
                 return None
-            if array.fortran:
+            if array.header.fortran:
                 raise ValueError(
                     "its frames are interleaved (Fortran order), so they cannot be read one at a time; "
                     "save numpy.ascontiguousarray(frames)"
                 )
-            return array.shape[0]
+            return array.header.shape[0]
     except READ_ERRORS as error:
         raise unreadable(path, error) from None
 
@@ -80,21 +98,51 @@ def unreadable(name: str, error: BaseException) -> DecodeError:
 
 
 @contextmanager
-def open_array(path: str, stream: Stream) -> Iterator[Array]:
+def open_array(file: io.BufferedIOBase, stream: Stream) -> Iterator[Array]:
     """The stream's array in a `.npy` or `.npz` file, going by its content. Raises one of `READ_ERRORS`."""
-    with storage.open_file(path) as file:
-        size, zipped = storage.stat(path).size, file.read(2) == b"PK"
-        file.seek(0)
-        if not zipped:
-            yield _read_header(file, size, None)
-            return
-        with zipfile.ZipFile(file) as archive:
-            member = archive.getinfo(_choose(archive.namelist(), stream) + ".npy")
-            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise ValueError("its compression is not one that numpy writes; save it with numpy.savez")
-            most = size * (_MAX_DEFLATE_RATIO if member.compress_type else 1)
-            with archive.open(member) as inner:
-                yield _read_header(inner, min(member.file_size, most), member)
+    zipped, size = file.read(2) == b"PK", file.seek(0, io.SEEK_END)
+    file.seek(0)
+    if not zipped:
+        yield Array(file, _read_header(file, size))
+        return
+    with zipfile.ZipFile(file) as archive:
+        member = archive.getinfo(_choose(archive.namelist(), stream) + ".npy")
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError("its compression is not one that numpy writes; save it with numpy.savez")
+        most = size * (MAX_DEFLATE_RATIO if member.compress_type else 1)
+        with archive.open(member) as inner:
+            yield Array(inner, _read_header(inner, min(member.file_size, most)), member, archive)
+
+
+def header_length(lead: bytes) -> int:
+    """Checked here, since numpy takes a header of any claimed length into memory before it checks that."""
+    if len(lead) < 8 or not lead.startswith(npy.MAGIC_PREFIX) or lead[6] not in (1, 2, 3):
+        raise ValueError("it is not a .npy or .npz file")
+    start = 10 if lead[6] == 1 else 12
+    length = int.from_bytes(lead[8:start], "little")
+    if length > _MAX_HEADER:
+        raise ValueError(f"its header claims to be {length:,} bytes long")
+    return max(start + length, LEAD)
+
+
+@functools.lru_cache(maxsize=256)
+def parse_header(text: bytes) -> Header:
+    """Of a `.npy` file's first `header_length` bytes."""
+    # Version 3 differs from 2 only in how the fields of a record are spelled, and records are refused.
+    read = npy.read_array_header_1_0 if text[6] == 1 else npy.read_array_header_2_0
+    try:
+        shape, fortran, dtype = read(io.BytesIO(text[npy.MAGIC_LEN :]))
+    except (SyntaxError, TokenError, ValueError, TypeError, LookupError, MemoryError, RecursionError):
+        raise ValueError("its header is damaged") from None
+    if dtype.kind == "O":
+        raise ValueError("it holds pickled Python objects, which are never loaded; save a plain array")
+    if not _NUMBERS.fullmatch(dtype.str):
+        raise ValueError(f"it holds values of type {npy.dtype_to_descr(dtype)!r}; save integers or floats")
+    if not 2 <= len(shape) <= 4 or not all(type(side) is int and side > 0 for side in shape):
+        raise ValueError(
+            f"its shape is {shape}, but a frame is [H,W], [H,W,C] or [C,H,W], and a stack adds N"
+        )
+    return Header(text, dtype, shape, fortran)
 
 
 def _choose(members: list[str], stream: Stream) -> str:
@@ -110,32 +158,8 @@ def _choose(members: list[str], stream: Stream) -> str:
     raise ValueError(f"{fault}; set `key` to one of {', '.join(keys[:20])}")
 
 
-def _read_header(file: IO[bytes] | BufferedIOBase, size: int, member: zipfile.ZipInfo | None) -> Array:
-    # numpy's own reader takes a header of any claimed length into memory before it checks that length.
-    lead = file.read(8)
-    if len(lead) < 8 or lead[:6] != _MAGIC or lead[6] not in (1, 2, 3):
-        raise ValueError("it is not a .npy or .npz file")
-    width = 2 if lead[6] == 1 else 4
-    length = int.from_bytes(file.read(width), "little")
-    if length > _MAX_HEADER:
-        raise ValueError(f"its header claims to be {length:,} bytes long")
-    try:
-        header = ast.literal_eval(file.read(length).decode("latin-1").strip())
-        descr, shape, fortran = header["descr"], tuple(header["shape"]), bool(header["fortran_order"])
-    except (SyntaxError, ValueError, TypeError, KeyError, IndexError, MemoryError, RecursionError):
-        raise ValueError("its header is damaged") from None
-    if descr == "|O":
-        raise ValueError("it holds pickled Python objects, which are never loaded; save a plain array")
-    if not isinstance(descr, str) or not _NUMBERS.fullmatch(descr):
-        raise ValueError(f"it holds values of type {descr!r}; save integers or floats")
-    if not 2 <= len(shape) <= 4 or not all(type(side) is int and side > 0 for side in shape):
-        raise ValueError(
-            f"its shape is {shape}, but a frame is [H,W], [H,W,C] or [C,H,W], and a stack adds N"
-        )
-    dtype, start = np.dtype(descr), 8 + width + length
-    needed = math.prod(shape) * dtype.itemsize
-    if needed > size - start:
-        raise ValueError(
-            f"it is cut short: shape {shape} needs {needed:,} bytes, not {max(size - start, 0):,}"
-        )
-    return Array(file, start, dtype, shape, fortran, member)
+def _read_header(file: IO[bytes] | io.BufferedIOBase, size: int) -> Header:
+    lead = file.read(LEAD)
+    header = parse_header(lead + file.read(header_length(lead) - len(lead)))
+    header.check_fits(size)
+    return header

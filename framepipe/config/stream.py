@@ -10,7 +10,7 @@ from framepipe.config.shorthand import Shorthand
 
 Kind = Literal["image", "depth", "flow", "mask"]
 DecoderName = Literal[
-    "auto", "cpu", "gpu", "opencv", "pyav", "array", "dali", "nvimgcodec", "nvdec", "cuda_png"
+    "auto", "cpu", "gpu", "opencv", "pyav", "array", "dali", "nvimgcodec", "nvdec", "cuda_png", "cuda_array"
 ]
 DTypeName = Literal["bool", "uint8", "uint16", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
 

@@ -13,6 +13,7 @@ from framepipe.errors import ConfigError, DeviceError
 
 DECODERS = {
     "cuda_png": "framepipe.decode.cuda_png.decoder:CudaPng",
+    "cuda_array": "framepipe.decode.cuda_array.decoder:CudaArray",
     "nvimgcodec": "framepipe.decode.stills.nvimgcodec:NvImgCodec",
     "dali": "framepipe.decode.stills.dali:Dali",
     "nvdec": "framepipe.decode.video.nvdec:Nvdec",

@@ -26,6 +26,10 @@ class Encoded:
     def __len__(self) -> int:
         return len(self.sizes)
 
+    def view(self, row: int) -> memoryview:
+        """One file's bytes."""
+        return self.data.data[self.offsets[row] :][: self.sizes[row]]
+
     def views(self) -> list[memoryview]:
         """Each file's bytes."""
         data = self.data.data

@@ -1,6 +1,6 @@
 """OpenEXR files, and which of their named channels serve a stream."""
 
-import os
+import io
 from collections.abc import Collection
 from typing import Any
 
@@ -8,32 +8,45 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe.config.stream import Stream
-from framepipe.decode.arrays.limits import check_size
+from framepipe.decode.arrays import exr_header
+from framepipe.decode.stills.picture import check_size
 
 SIGNATURE = b"\x76\x2f\x31\x01"
 
+_LIBRARY_ERRORS = (RuntimeError, UnicodeError, KeyError, IndexError, TypeError, OverflowError)
 _DEPTH_LAYERS = ("depth", "z", "distance")
 _COLOUR_LAYERS = ("combined", "color", "colour", "rgb", "rgba", "image", "beauty")
 _FLOW_LAYERS = ("flow", "forward", "motion", "vector")
 _ORDERS = ("RGB", "XYZ", "XY", "UV", "RG", "Y", "V", "Z")
 
 
-def read(path: str, stream: Stream) -> list[NDArray[Any]]:
+def read(data: bytes, stream: Stream) -> list[NDArray[Any]]:
     """The stream's channels, each `[H,W]`, over the display window."""
     import OpenEXR
 
+    headers = read_headers(data)
     try:
-        outline = OpenEXR.File(os.fsencode(path), header_only=True)
-        headers = [part.header for part in outline.parts]
-        _check(headers)
         wanted = choose_channels([each.name for header in headers for each in header["channels"]], stream)
-        file = OpenEXR.File(os.fsencode(path), separate_channels=True)
-    except (RuntimeError, UnicodeError, KeyError, IndexError, TypeError, OverflowError):
-        raise ValueError("it is a damaged EXR file") from None
+        file = OpenEXR.File(io.BytesIO(data), separate_channels=True)
+    except _LIBRARY_ERRORS:
+        raise ValueError(exr_header.DAMAGED) from None
     if len(file.parts) != len(headers):  # the library leaves out a part that it cannot read
         raise ValueError("its pixels are damaged or cut short")
     found = {name: (each, part.header) for part in file.parts[::-1] for name, each in part.channels.items()}
     return [_displayed(*found[name], stream) for name in wanted]
+
+
+def read_headers(data: bytes) -> list[dict[str, Any]]:
+    """Each part's attributes. Raises a `ValueError` for a file that is damaged, deep or too large."""
+    import OpenEXR
+
+    exr_header.parse(exr_header.read_attributes(memoryview(data))[0])
+    try:
+        headers = [part.header for part in OpenEXR.File(io.BytesIO(data), header_only=True).parts]
+        _check(headers)
+    except _LIBRARY_ERRORS:
+        raise ValueError(exr_header.DAMAGED) from None
+    return headers
 
 
 def choose_channels(names: list[str], stream: Stream) -> list[str]:
@@ -90,7 +103,7 @@ def _check(headers: list[dict[str, Any]]) -> None:
         for window in ("dataWindow", "displayWindow"):
             left, top, right, bottom = _edges(header[window])
             # The library reads every channel, wanted or not; none takes under 2 bytes.
-            check_size(right - left, bottom - top, 2 * channels)
+            check_size(right - left, bottom - top, 16 * channels)
 
 
 def _edges(window: Any) -> tuple[int, int, int, int]:

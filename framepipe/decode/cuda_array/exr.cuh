@@ -64,7 +64,9 @@ __device__ inline Fault decode_chunk(InflateMemory& memory, const ExrLayout& lay
   }
   const Stream stream = {file.words + start / 4, start % 4 + packed_size};
   const u32 block_bits = 8 * min(packed_size, 1u << 15);  // a chunk is mostly one deflate block
-  if (const Fault fault = Inflater(memory, stream, heads, inflated, size, block_bits).run(ZLIB, start % 4)) return fault;
+  Inflater inflater(memory, stream, heads, inflated, size, block_bits);
+  if (const Fault fault = inflater.run(ZLIB, start % 4)) return fault;
+  if (inflater.left_bytes()) return BAD_CHUNK;
   undo_predictor(inflated, size, memory.by_warp);
   store_channels(layout, inflated, inflated + size / 2, 1, lines, out);  // ZIP puts all the low bytes first
   return SOUND;

@@ -118,6 +118,9 @@ class Inflater {
     return adler() == swap_bytes(stream.bits(position)) ? SOUND : BAD_ADLER;
   }
 
+  // After a sound run of a ZLIB stream: whether bytes follow its Adler sum.
+  __device__ bool left_bytes() const { return stream.has(position + 40); }
+
  private:
   InflateMemory& memory;
   const Stream stream;
