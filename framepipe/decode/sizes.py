@@ -1,15 +1,15 @@
 """How much memory frames will take, going by their headers, before any pixel is allocated."""
 
-import math
 import struct
 
 import numpy as np
 from numpy.typing import NDArray
 
+from framepipe import storage
 from framepipe.catalog.stacks import READ_ERRORS, open_array
 from framepipe.catalog.video.index import VideoIndex
 from framepipe.config.stream import Stream
-from framepipe.decode.arrays import decoder as arrays
+from framepipe.decode.arrays import sizes as arrays
 from framepipe.decode.block import MAX_FRAME_BYTES
 from framepipe.decode.stills import bitmap_file, jpeg_file, png_file, pnm_file, tiff_file
 from framepipe.decode.video.planes import layout_of
@@ -20,7 +20,9 @@ _PNG_HEADER = slice(16, 29)
 
 def of_files(encoded: Encoded, stream: Stream) -> NDArray[np.int64]:
     """Each file's decoded bytes; 0 where its header is damaged, so that no decoder will allocate any."""
-    size, header_bytes = _of_file(encoded.data.data[encoded.offsets[0] :][: encoded.sizes[0]], stream)
+    if (zipped := arrays.of_npz_files(encoded, stream)) is not None:
+        return zipped
+    size, header_bytes = _of_file(encoded.view(0), stream)
     if header_bytes and len(encoded.by_start(header_bytes)) == 1:
         return np.full(len(encoded), size)
     return np.array([_of_file(view, stream)[0] for view in encoded.views()], np.int64)
@@ -30,8 +32,8 @@ def of_clip(path: str, video: VideoIndex | None, streams: list[Stream]) -> int:
     """The bytes of one frame of a video or stack, as these streams keep it."""
     if video is None:
         try:
-            with open_array(path, streams[0]) as array:
-                return math.prod(array.shape[1:]) * array.dtype.itemsize
+            with storage.open_file(path) as file, open_array(file, streams[0]) as array:
+                return arrays.frame_bytes(array.header, array.header.shape[1:])
         except READ_ERRORS:
             return 0
     layout = layout_of(video.pixel_format)
@@ -64,4 +66,4 @@ def _by_content(view: memoryview, stream: Stream) -> tuple[int, int]:
         return 2 * len(view), 0  # text, or 8 bits stretched to 16
     if start.startswith(b"BM") or start[8:12] == b"WEBP":
         return 4 * bitmap_file.pixels(start), 0
-    return arrays.decoded_bytes(view, stream)
+    return arrays.of_file(view, stream)

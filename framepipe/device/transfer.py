@@ -108,6 +108,12 @@ def upload_shared(tensor: Tensor, device: torch.device) -> Tensor:
     """As `upload`, but into the pool of `device_empty`."""
     if tensor.device == device:
         return tensor
+    if (
+        not tensor.is_contiguous()
+        and tensor.ndim == 4
+        and tensor.is_contiguous(memory_format=torch.channels_last)
+    ):
+        return upload_shared(tensor.permute(0, 2, 3, 1), device).permute(0, 3, 1, 2)
     if not (tensor.is_contiguous() and tensor.is_pinned()):
         tensor = host_empty(tensor.shape, tensor.dtype, device).copy_(tensor)
     return device_empty(tensor.shape, tensor.dtype, device).copy_(tensor, non_blocking=True)

@@ -44,7 +44,9 @@ class Arrays(Decoder):
             with self._stacks.open(request.paths[0], request.stream) as (stack, file):
                 self._decode_stack(stack, file, request, decoded)
         except READ_ERRORS as error:
-            decoded.errors |= {row: unreadable(_name(request, row), error) for row in range(len(request.paths))}
+            decoded.errors |= {
+                row: unreadable(_name(request, row), error) for row in range(len(request.paths))
+            }
         return decoded
 
     def rest(self) -> None:

@@ -43,7 +43,9 @@ def read_tagged(data: memoryview, flow: bool) -> NDArray[np.float32]:
     return _read_values(data, 12, (height, width, channels), "<")
 
 
-def _read_values(data: memoryview, start: int, shape: tuple[int, int, int], order: str) -> NDArray[np.float32]:
+def _read_values(
+    data: memoryview, start: int, shape: tuple[int, int, int], order: str
+) -> NDArray[np.float32]:
     needed, found = 4 * math.prod(shape), len(data) - start
     if found != needed:  # with bytes to spare, there is no telling where the values begin
         raise ValueError(

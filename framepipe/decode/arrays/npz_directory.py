@@ -1,4 +1,4 @@
-"""Finding the array in many `.npz` files at once: `zipfile` reads one, and NumPy compares the rest with it."""
+"""Finding the array in many `.npz` files at once: `zipfile` reads one, and NumPy compares the rest."""
 
 import io
 import struct
@@ -12,7 +12,11 @@ from framepipe.catalog.stacks import MAX_DEFLATE_RATIO, Header, open_array
 from framepipe.config.stream import Stream
 from framepipe.storage.encoded import Encoded
 
-_ENTRY, _END, _LOCAL = 46, 22, 30  # the fixed bytes of a directory's entry, its end, and a member's own header
+_ENTRY, _END, _LOCAL = (
+    46,
+    22,
+    30,
+)  # the fixed bytes of a directory's entry, its end, and a member's own header
 _TIME, _CRC, _PACKED_SIZE, _SIZE, _LENGTHS, _OFFSET = 12, 16, 20, 24, 28, 42  # in an entry
 _DIRECTORY_OFFSET = 16  # in the end
 _LOCAL_VERSION, _LOCAL_NAME_LENGTH, _LOCAL_EXTRA_LENGTH = 4, 26, 28

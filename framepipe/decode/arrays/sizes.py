@@ -40,7 +40,9 @@ def of_npz_files(files: Encoded, stream: Stream) -> NDArray[np.int64] | None:
     except READ_ERRORS:
         return None
     size = frame_bytes(directory.header, directory.header.shape[-3:])
-    if size > MAX_FRAME_BYTES or len(npz_directory.alike_to(directory, files, np.arange(len(files)))) < len(files):
+    if size > MAX_FRAME_BYTES or len(npz_directory.alike_to(directory, files, np.arange(len(files)))) < len(
+        files
+    ):
         return None
     return np.maximum(size, files.sizes)
 

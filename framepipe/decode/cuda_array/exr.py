@@ -35,7 +35,11 @@ class _Alike(NamedTuple):
     @property
     def blocks(self) -> int:
         allowed = len(self.rows) * int(SCRATCH * self.layout.stored_bytes + FRAME_SCRATCH)
-        return min(max(allowed // max(sum(self.block_scratch), 1), 1), len(self.rows) * self.layout.chunks, _MAX_BLOCKS)
+        return min(
+            max(allowed // max(sum(self.block_scratch), 1), 1),
+            len(self.rows) * self.layout.chunks,
+            _MAX_BLOCKS,
+        )
 
 
 def decode(group: Group) -> None:
@@ -52,7 +56,9 @@ def decode(group: Group) -> None:
         files["size"], files["table"] = group.files.sizes[each.rows], each.tables
         tables.append(files)
     space.upload()
-    blocks = [_launch(group, each, space.table + at, space.scratch) for each, at in zip(sets, starts, strict=True)]
+    blocks = [
+        _launch(group, each, space.table + at, space.scratch) for each, at in zip(sets, starts, strict=True)
+    ]
     space.download()
     for each, block, files in zip(sets, blocks, tables, strict=True):
         sound = files["fault"] == 0

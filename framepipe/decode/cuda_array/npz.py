@@ -99,7 +99,10 @@ def _prepare(group: Group, directory: Directory, layout: Layout, rows: Rows, pla
     members["file"], members["start"] = group.files.offsets[rows], places.starts[places.found]
     members["packed_size"], members["crc"] = places.packed_sizes[places.found], places.crcs[places.found]
     members["out"], members["size"] = values.data_ptr() + step * np.arange(len(rows)), header.file_size
-    members["deflated"], members["header_size"] = member.compress_type == zipfile.ZIP_DEFLATED, len(header.text)
+    members["deflated"], members["header_size"] = (
+        member.compress_type == zipfile.ZIP_DEFLATED,
+        len(header.text),
+    )
     return _Alike(rows, header.text, layout.block(values, step, len(header.text)), members)
 
 

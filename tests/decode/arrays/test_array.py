@@ -14,7 +14,7 @@ from framepipe import DecodeError, storage
 from framepipe.catalog.source import Media
 from framepipe.catalog.stacks import stack_length
 from framepipe.config.stream import Stream
-from framepipe.decode.arrays import npy_file
+from framepipe.decode.arrays import stack_file
 from framepipe.decode.arrays.decoder import Arrays
 from framepipe.decode.protocol import Request
 
@@ -177,9 +177,9 @@ def test_a_compressed_stack_is_inflated_once_and_a_step_back_is_short(folder, cl
         written(folder / "once.npz", saved(np.savez_compressed, clip[:200])),
         Arrays(torch.device("cpu"), 1),
     )
-    inflated, count = [], npy_file._Member._count
+    inflated, count = [], stack_file._Member._count
     monkeypatch.setattr(
-        npy_file._Member, "_count", lambda self, data: (inflated.append(len(data)), count(self, data))
+        stack_file._Member, "_count", lambda self, data: (inflated.append(len(data)), count(self, data))
     )
     for number in range(200):
         decode(path, [number], decoder)
@@ -214,8 +214,8 @@ HUGE = npy_header("{'descr': '<f4', 'fortran_order': False, 'shape': (9999999999
 REFUSED = {
     "it is empty": b"",
     "not an EXR": b"hello",
-    "beyond the limits": b"Pf\n2000000000 2000000000\n-1\n",
-    "gives the size -5x3": TAG + struct.pack("<ii", -5, 3),
+    "the limit is 268,435,456": b"Pf\n2000000000 2000000000\n-1\n",
+    "gives a size of -5x3": TAG + struct.pack("<ii", -5, 3),
     "need 1,024,000,000 bytes": TAG + struct.pack("<ii", 16000, 16000),
     "need 168 bytes; it has 167": pfm(RANDOM[:1])[:-1],
     "need 168 bytes; it has 336": tagged(RANDOM[:2]),
@@ -322,3 +322,35 @@ def test_a_cut_or_absurd_exr_is_refused(tmp_path):
     for faulty, words in ((data[:-9], "damaged"), (huge, "claims 100000x100000|damaged EXR")):
         with pytest.raises(DecodeError, match=words):
             decode(written(tmp_path / "b.exr", faulty))
+
+
+@pytest.mark.parametrize("window", [b"dataWindow", b"displayWindow"])
+def test_an_exr_without_a_window_is_refused_and_not_given_the_librarys_default(tmp_path, window):
+    data = (
+        exr(tmp_path / "a.exr", {"Z": RANDOM[0]})
+        .read_bytes()
+        .replace(window + b"\0box2i", window + b"\0box2x")
+    )
+    with pytest.raises(DecodeError, match="damaged EXR"):
+        decode(written(tmp_path / "b.exr", data))
+
+
+def test_alike_frames_share_a_block(tmp_path):
+    files = [pfm(RANDOM[:1]), b"", saved(np.save, RANDOM[1].T), saved(np.savez, RANDOM[2].astype(">f4"))]
+    paths = [str(written(tmp_path / f"{number}.npy", data)) for number, data in enumerate(files)]
+    request = Request(paths, [0] * 4, Media.ARRAY, stream_of(), None, next(storage.read_files(paths)))
+    decoded = Arrays(torch.device("cpu"), 1).decode(request)
+    assert [rows.tolist() for _, rows in decoded.blocks] == [[0, 3], [2]] and list(decoded.errors) == [1]
+    np.testing.assert_array_equal(decoded.blocks[0][0].pixels[:, 0], RANDOM[::2])
+
+
+@pytest.mark.parametrize("dtype", ["u1", "<f4", ">f4", "<i8", "?"])
+@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 2, 3, 1)])
+def test_a_stack_of_any_type_and_layout_that_is_cut_short_while_it_is_read(tmp_path, dtype, axes):
+    frames = (np.stack([RANDOM, RANDOM[::-1], RANDOM / 2]) * 9).astype(dtype)
+    data, decoder = saved(np.save, frames.transpose(axes).copy()), Arrays(torch.device("cpu"), 1)
+    path = written(tmp_path / "a.npy", data)
+    np.testing.assert_array_equal(decode(path, [0, 2], decoder), frames[::2])
+    written(path, data[:-1])
+    with pytest.raises(DecodeError, match=r"a.npy#2.*cut short"):
+        decode(path, [1, 2], decoder)

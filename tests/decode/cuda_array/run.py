@@ -88,7 +88,13 @@ def exr(channels, compression=OpenEXR.ZIP_COMPRESSION, **header):
 
 def random_npy(rng, largest=60, save=np.save):
     height, width = rng.integers(5, largest, 2)
-    shapes = [(height, width), (height, width, 3), (3, height, width), (1, height, width), (1, 2, height, width)]
+    shapes = [
+        (height, width),
+        (height, width, 3),
+        (3, height, width),
+        (1, height, width),
+        (1, 2, height, width),
+    ]
     values = plane(rng, shapes[rng.integers(len(shapes))], rng.choice(["u1", "u2", "i4", "f2", "f4", "f8"]))
     return saved(save, np.asarray(values, order=rng.choice(["C", "F"])))
 

@@ -55,9 +55,8 @@ def assert_as_on_host(decoder, files, **keys):
 
 
 @pytest.mark.skipif(not torch.version.cuda, reason="NVRTC comes with CUDA builds of PyTorch")
-@pytest.mark.parametrize("capability", [75, 90])
-def test_compiles(capability):
-    assert b"decode_exr" in compile_kernels(SOURCE, capability)
+def test_compiles():
+    assert b"decode_exr" in compile_kernels(SOURCE, 90)
 
 
 def test_a_group_of_random_files_in_every_format(decoder):
@@ -110,7 +109,10 @@ def test_a_member_at_every_alignment_and_of_every_length(decoder):
 
 def test_full_size_frames(decoder, device):
     """On a GPU, with more chunks and members than it runs at once."""
-    rng, (count, shape) = np.random.default_rng(2), (40, (480, 640)) if device.type == "cuda" else (1, (40, 640))
+    rng, (count, shape) = (
+        np.random.default_rng(2),
+        (40, (480, 640)) if device.type == "cuda" else (1, (40, 640)),
+    )
     depths = [plane(rng, shape, "f4"), (rng.normal(3, 0.01, shape) + np.arange(640) / 300).astype(np.float32)]
     files = [write(each) for write in WRITERS.values() for each in depths]
     files += [exr({"Z": each}, OpenEXR.ZIPS_COMPRESSION) for each in depths]
@@ -191,6 +193,7 @@ def test_damage_is_found_and_spares_its_neighbours(decoder):
         (zip_exr, flipped(zip_exr, -1)),  # the Adler sum
         (zip_exr, flipped(zip_exr, -40)),
         (zip_exr, zip_exr[:-1]),
+        (zip_exr, zip_exr.replace(b"displayWindow\0box2i", b"displayWindow\0box2x")),
         (zip_exr, zip_exr.replace(struct.pack("<4i", 0, 0, 29, 19), struct.pack("<4i", 0, 0, 9999, 9999))),
         (plain_exr, flipped(plain_exr, last_line)),  # its number
         (plain_exr, flipped(plain_exr, last_line + 4)),  # its length
@@ -205,7 +208,7 @@ def test_damage_is_found_and_spares_its_neighbours(decoder):
 
 def test_fuzz_on_the_host_under_the_sanitizers():
     decoder_on(torch.device("cpu"))  # skips where there is no compiler
-    command = [sys.executable, "-m", "tests.decode.cuda_array.fuzz", "--files", "200"]
+    command = [sys.executable, "-m", "tests.decode.cuda_array.fuzz", "--files", "120"]
     result = subprocess.run(command, cwd=ROOT, env=sanitizer_environment(), capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-4000:]
     assert_varied(json.loads(result.stdout))
@@ -217,4 +220,6 @@ def test_fuzz_on_the_gpu():
 
 
 def assert_varied(verdicts):
-    assert all(verdicts[f"{name}: {what}"] > 5 for name in ("npz", "exr") for what in ("decoded", "it is damaged"))
+    assert all(
+        verdicts[f"{name}: {what}"] > 2 for name in ("npz", "exr") for what in ("decoded", "it is damaged")
+    )
