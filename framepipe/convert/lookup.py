@@ -17,6 +17,7 @@ from framepipe.convert.arithmetic import widen
 from framepipe.convert.rule import apply_rule
 from framepipe.decode.block import Block, Run, join_runs
 from framepipe.device.kernels import Kernels
+from framepipe.device.transfer import upload
 
 KERNELS = Path(__file__).with_suffix(".cu")
 Finished = tuple[Tensor, Tensor | None]
@@ -97,7 +98,7 @@ class RangedLookup(KernelLookup):
 
     def _rule(self, tables: tuple[Tensor, ...], block: Block, start: int) -> tuple[Tensor | int, ...]:
         assert block.value_range is not None
-        return *tables, block.value_range.data_ptr() + 16 * start
+        return *tables, upload(block.value_range[start:], block.pixels.device)
 
 
 class TorchLookup(Lookup):
