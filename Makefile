@@ -2,6 +2,7 @@
 
 PYTHON ?= python3
 VENV ?= .venv
+DIST ?= dist
 BIN := $(VENV)/bin
 # The extra that suits the NVIDIA driver, if there is one. `make demo GPU=` leaves it out.
 GPU ?= $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | \
@@ -9,15 +10,20 @@ GPU ?= $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/de
 # The stamp file of each extra, so that pip runs again only when pyproject.toml changes.
 extras = $(addprefix $(VENV)/.extra-,$(1))
 
-.PHONY: demo test lint bench schema
+# The build tools are kept in $(VENV), or pip would unpack the compiler again for every install.
+INSTALL := $(BIN)/python -m pip install --no-build-isolation
+LIBRARY := framepipe/native/framepipe_native.bin
+PLATFORMS := manylinux_2_17_x86_64 manylinux_2_17_aarch64 macosx_11_0_x86_64 macosx_11_0_arm64 win_amd64
+
+.PHONY: demo test lint bench schema wheels
 .PRECIOUS: $(VENV)/.extra-%
 
-demo: $(VENV)/.installed $(call extras,$(GPU))
+demo: $(VENV)/.installed $(call extras,$(GPU)) $(LIBRARY)
 	$(BIN)/framepipe run pipelines/demo.yaml --overwrite
 	$(BIN)/framepipe preview pipelines/demo.yaml -o out/preview.png --overwrite
 
 # For example: make test ARGS="tests/cli -x", or on a GPU: make test ARGS=--require-gpu
-test: $(call extras,test ray $(GPU))
+test: $(call extras,test ray $(GPU)) $(LIBRARY)
 	$(BIN)/python -m pytest $(ARGS)
 
 lint: $(call extras,lint)
@@ -27,7 +33,7 @@ lint: $(call extras,lint)
 	$(BIN)/mypy --platform win32
 
 # make bench PAIRS=FOLDER, where FOLDER has rgb/*.png and 16-bit depth/*.png at 640x480.
-bench: $(call extras,bench $(GPU))
+bench: $(call extras,bench $(GPU)) $(LIBRARY)
 	$(BIN)/python -m benchmarks "$(or $(PAIRS),$(error set PAIRS to a folder of real pairs))" \
 		--work out/workloads --out out/benchmark.json $(ARGS)
 
@@ -35,13 +41,27 @@ bench: $(call extras,bench $(GPU))
 schema: $(VENV)/.installed
 	$(BIN)/framepipe schema > docs/pipeline.schema.json
 
+# One machine builds them all. setup.py knows these platforms.
+wheels: $(VENV)/.build-tools
+	rm -rf build
+	for platform in $(PLATFORMS); do \
+		FRAMEPIPE_PLATFORM=$$platform $(BIN)/python -m pip wheel --no-build-isolation --no-deps --wheel-dir $(DIST) . || exit; \
+	done
+
+$(LIBRARY): setup.py $(wildcard framepipe/native/*.[ch]) | $(VENV)/.installed
+	$(INSTALL) --no-deps --editable .
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --editable .
+$(VENV)/.build-tools: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install $(shell sed -n 's/^requires = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
+	touch $@
+
+$(VENV)/.installed: $(VENV)/.build-tools
+	$(INSTALL) --editable .
 	touch $@
 
 $(VENV)/.extra-%: $(VENV)/.installed
-	$(BIN)/python -m pip install --editable ".[$*]"
+	$(INSTALL) --editable ".[$*]"
 	touch $@
