@@ -24,8 +24,8 @@ static int64_t open_file(const File* file, DWORD access, Handle* handle, int64_t
   *handle = CreateFileW(file->path, access, sharing, NULL, OPEN_EXISTING, FILE_FLAG_SEQUENTIAL_SCAN, NULL);
   if (*handle == INVALID_HANDLE_VALUE) return GetLastError();
   LARGE_INTEGER found = {0};
-  const int64_t error =
-      GetFileType(*handle) != FILE_TYPE_DISK ? NOT_REGULAR : GetFileSizeEx(*handle, &found) ? 0 : (int64_t)GetLastError();
+  int64_t error = GetFileType(*handle) == FILE_TYPE_DISK ? 0 : NOT_REGULAR;
+  if (!error && !GetFileSizeEx(*handle, &found)) error = GetLastError();
   if (error) CloseHandle(*handle);
   *size = found.QuadPart;
   return error;
@@ -72,9 +72,10 @@ static int64_t regular_size(int failed, const struct stat* found, int64_t* size)
 }
 
 static int64_t open_to_read(const File* file, Handle* handle, int64_t* size) {
-  // Without O_NONBLOCK, opening a pipe would wait for its writer.
-  while ((*handle = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) < 0)
-    if (errno != EINTR) return errno;
+  // Without O_NONBLOCK, opening a pipe would wait for its writer. A file server's lease is worth the wait.
+  for (int waiting = O_NONBLOCK; (*handle = open(file->path, O_RDONLY | O_CLOEXEC | O_NOCTTY | waiting)) < 0;)
+    if (errno == EWOULDBLOCK && waiting) waiting = 0;
+    else if (errno != EINTR) return errno;
   struct stat found;
   const int64_t error = regular_size(fstat(*handle, &found), &found, size);
   if (error) close_file(*handle);
@@ -95,7 +96,7 @@ static int64_t read_some(Handle handle, uint8_t* target, int64_t wanted, int64_t
 
 static void measure_one(void* files, int64_t index) {
   File* file = (File*)files + index;
-  file->error = size_of(file, &file->size);
+  if (!file->error) file->error = size_of(file, &file->size);
 }
 
 static void read_one(void* files, int64_t index) {
@@ -104,13 +105,15 @@ static void read_one(void* files, int64_t index) {
   int64_t size = 0, filled = 0;
   if (file->error || (file->error = open_to_read(file, &handle, &size))) return;
   if (size > file->size) file->error = GREW;
-  for (int64_t got = 1; !file->error && got && filled < size; filled += got)
-    file->error = read_some(handle, file->target + filled, size - filled < MOST_AT_ONCE ? size - filled : MOST_AT_ONCE, &got);
+  for (int64_t got = 1; !file->error && got && filled < size; filled += got) {
+    const int64_t wanted = size - filled < MOST_AT_ONCE ? size - filled : MOST_AT_ONCE;
+    file->error = read_some(handle, file->target + filled, wanted, &got);
+  }
   file->size = file->error ? size : filled;
   close_file(handle);
 }
 
-// Sets each file's size, or its error.
+// Sets the size, or the error, of each file that has no error yet.
 EXPORT void measure_files(File* files, int64_t count, int64_t threads) { for_each(count, threads, measure_one, files); }
 
 // Reads each file that has no error yet.

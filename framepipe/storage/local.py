@@ -18,8 +18,12 @@ from framepipe.storage.encoded import MAX_FILE_BYTES, Encoded, parts_within, roo
 from framepipe.storage.store import Allocate, Status, Store
 
 _PATH, _TARGET, _SIZE, _ERROR = range(4)  # the fields of a File in native/read.c
-_NOT_REGULAR, _GREW, _TOO_LARGE = -1, -2, -3
-_REASONS = {_NOT_REGULAR: "it is not a regular file", _GREW: "it is still being written"}
+_NOT_REGULAR, _GREW, _TOO_LARGE, _BAD_NAME = -1, -2, -3, -4
+_REASONS = {
+    _NOT_REGULAR: "it is not a regular file",
+    _GREW: "it is still being written",
+    _BAD_NAME: "no file can have that name",
+}
 _TRIES = 3
 _FILES_A_THREAD, _BYTES_A_THREAD = 64, 1 << 20  # less would not repay a thread's start
 _EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z0-9]{2,3}$")
@@ -28,7 +32,7 @@ _EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z0-9]{2,3}$")
 class LocalStore(Store):
     def list(self, folder: str) -> tuple[list[str], list[str]]:
         files, folders = [], []
-        with os.scandir(folder) as entries:
+        with os.scandir(_checked(folder)) as entries:
             for entry in entries:
                 if entry.is_file(follow_symlinks=False) or not _is_folder(entry):
                     files.append(entry.name)
@@ -37,10 +41,7 @@ class LocalStore(Store):
         return files, folders
 
     def stat(self, path: str) -> Status:
-        try:
-            found = os.stat(path)
-        except ValueError as error:  # a name that no file can have
-            raise OSError(errno.EINVAL, str(error)) from None
+        found = os.stat(_checked(path))
         mode, version = found.st_mode, f"{found.st_mtime_ns} {found.st_ctime_ns}"
         return Status(
             "file" if stat.S_ISREG(mode) else "folder" if stat.S_ISDIR(mode) else "other",
@@ -49,14 +50,18 @@ class LocalStore(Store):
         )
 
     def resolve(self, path: str) -> str:
-        return os.path.realpath(path)
+        return os.path.realpath(_checked(path))
 
     def open(self, path: str) -> BufferedIOBase:
-        return open(path, "rb")
+        return open(_checked(path), "rb")
 
     def read(self, paths: Sequence[str], allocate: Allocate, limit: int, threads: int) -> Iterator[Encoded]:
-        names, starts = _c_strings(paths)
         files = np.zeros((len(paths), 4), np.int64)
+        try:
+            names, starts = _c_strings(paths)
+        except ValueError:
+            files[[not _can_be_named(path) for path in paths], _ERROR] = _BAD_NAME
+            names, starts = _c_strings([path if _can_be_named(path) else "" for path in paths])
         files[:, _PATH] = names.ctypes.data + starts
         native.call("measure_files", files, len(files), min(threads, len(files) // _FILES_A_THREAD))
         for part in parts_within(room_for(_sizes(files)), limit):
@@ -65,7 +70,10 @@ class LocalStore(Store):
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
     # Following a link costs a call, which a link that is named like a file is spared.
-    return entry.is_dir(follow_symlinks=not _EXTENSION.search(entry.name))
+    try:
+        return entry.is_dir(follow_symlinks=not _EXTENSION.search(entry.name))
+    except OSError:  # a link in a loop, or into a closed folder: reading it will say so
+        return False
 
 
 def _c_strings(paths: Sequence[str]) -> tuple[NDArray[np.uint8 | np.uint16], NDArray[np.int64]]:
@@ -76,7 +84,25 @@ def _c_strings(paths: Sequence[str]) -> tuple[NDArray[np.uint8 | np.uint16], NDA
         names = np.frombuffer(text.encode("utf-16-le", "surrogatepass"), np.uint16)
     else:
         names = np.frombuffer(os.fsencode(text), np.uint8)
-    return names, ((names == 0).nonzero()[0][:-1] + 1) * names.itemsize
+    zeros = (names == 0).nonzero()[0]
+    if len(zeros) > len(paths) + 1:
+        raise ValueError("a path holds a null character")
+    return names, (zeros[:-1] + 1) * names.itemsize
+
+
+def _can_be_named(path: str) -> bool:
+    try:
+        _c_strings([path])
+    except ValueError:
+        return False
+    return True
+
+
+def _checked(path: str) -> str:
+    """For Python's own calls, which would raise a `ValueError`."""
+    if not _can_be_named(path):
+        raise OSError(errno.EINVAL, _REASONS[_BAD_NAME], path)
+    return path
 
 
 def _sizes(files: NDArray[np.int64]) -> NDArray[np.int64]:
