@@ -13,7 +13,9 @@ from framepipe.catalog.source import Media
 from framepipe.config.stream import Stream
 from framepipe.decode.protocol import Request
 from framepipe.decode.stills.opencv import OpenCv
-from framepipe.decode.stills.png_pixels import begin_png, finish_pngs
+from framepipe.decode.stills.picture import Picture
+from framepipe.decode.stills.png_file import describe
+from framepipe.decode.stills.png_pixels import pending_png
 
 ADAM7 = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2))
 
@@ -40,10 +42,9 @@ def on_host(paths, kind="image"):
 
 
 def read_png(data, **options):
-    (picture,) = finish_pngs([begin_png(data, **options)])
-    if isinstance(picture, ValueError):
-        raise picture
-    return picture
+    format, write, _ = pending_png(describe(data), **options)
+    write(planes := np.empty(format.shape, format.dtype))
+    return Picture(planes.transpose(1, 2, 0), format.bits, format.orientation)
 
 
 def samples(frame):

@@ -1,14 +1,11 @@
 """Still images on the host. The file's content decides its format, whatever its name."""
 
-import re
-from itertools import groupby
-from typing import Any, ClassVar
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import ClassVar
 
-import cv2
 import numpy as np
-import simplejpeg
 import torch
-from numpy.typing import NDArray
 
 from framepipe.catalog.source import Media
 from framepipe.config.stream import Stream
@@ -16,13 +13,13 @@ from framepipe.decode.block import Block
 from framepipe.decode.protocol import Capacity, Decoded, Decoder, Request
 from framepipe.decode.stills import jpeg_file, png_file, pnm_file, tiff_file
 from framepipe.decode.stills.bitmap_file import check_bmp, check_webp
-from framepipe.decode.stills.picture import Picture, undecodable
-from framepipe.decode.stills.png_file import PngInfo
-from framepipe.decode.stills.png_pixels import begin_png, finish_pngs
+from framepipe.decode.stills.jpeg_pixels import JpegHeaders, pending_jpeg
+from framepipe.decode.stills.jpeg_pixels import read_jpeg as read_jpeg
+from framepipe.decode.stills.picture import Format, Pending, Picture, by_opencv, pending_copy, undecodable
+from framepipe.decode.stills.png_pixels import pending_png
 from framepipe.device.transfer import host_empty
-from framepipe.errors import DecodeError
+from framepipe.storage.encoded import Encoded
 
-_Begun = Picture | DecodeError | PngInfo
 _TENSOR_TYPES = {
     "u1": torch.uint8,
     "u2": torch.int16,
@@ -33,9 +30,6 @@ _TENSOR_TYPES = {
     "f4": torch.float32,
     "f8": torch.float64,
 }
-_LOST_JPEG_DATA = re.compile(
-    "premature end.*|bad (Huffman|arithmetic) code|found marker.*|unsupported marker.*|bogus.*", re.I
-)
 
 
 class OpenCv(Decoder):
@@ -50,121 +44,90 @@ class OpenCv(Decoder):
         bytes(31 << 20)
 
     def capacity(self, video: object) -> Capacity:
-        # A group shares its calls that give up the GIL, which is worth little once frames are large.
         return Capacity(group=16, lanes=self._threads, useful_bytes=self._threads * (24 << 20))
 
     def decode(self, request: Request) -> Decoded:
         assert request.encoded is not None
         decoded = Decoded(request)
-        begun = [
-            (path, decoded.errors.get(row) or _begin(path, view, request.stream))
-            for row, (path, view) in enumerate(zip(request.paths, request.encoded.views(), strict=True))
-        ]
-        for _, run in groupby(enumerate(_finish(begun)), lambda each: _format(each[1])):
-            alike = dict(run)
-            if pictures := [each for each in alike.values() if isinstance(each, Picture)]:
-                decoded.add(self._block(pictures), list(alike))
-            decoded.errors |= {row: each for row, each in alike.items() if isinstance(each, DecodeError)}
+        alike: defaultdict[Format, dict[int, Pending]] = defaultdict(dict)
+        faults: dict[int, str] = {}
+        for row, opened in _open_all(request.encoded, request.stream):
+            if isinstance(opened, str):
+                faults[row] = opened
+            else:
+                alike[opened.format][row] = opened
+        for format, pictures in alike.items():
+            faults |= self._add_block(decoded, format, pictures)
+        decoded.errors |= {row: undecodable(request.paths[row], fault) for row, fault in faults.items()}
         return decoded
 
-    def _block(self, pictures: list[Picture]) -> Block:
-        first = pictures[0]
-        height, width, channels = first.samples.shape
-        dtype = _TENSOR_TYPES[first.samples.dtype.str[1:]]
-        pixels = host_empty((len(pictures), channels, height, width), dtype, self._device)
-        planes = pixels.numpy()
-        for picture, frame in zip(
-            pictures, planes.view(np.uint16) if dtype == torch.int16 else planes, strict=True
-        ):
-            _write_planes(picture, frame)
-        block = Block(pixels, first.bits, orientation=first.orientation)
-        if any(picture.value_range for picture in pictures):
-            ranges = [picture.value_range or (np.nan, np.nan) for picture in pictures]
-            block.value_range = torch.tensor(ranges, dtype=torch.float64, device="cpu")
-        return block
+    def _add_block(self, decoded: Decoded, format: Format, pictures: dict[int, Pending]) -> dict[int, str]:
+        """Decode each picture into its place, and say what is wrong with those that fail."""
+        (channels, *size), dtype = format.shape, _TENSOR_TYPES[format.dtype]
+        if format.interleaved:
+            pixels = host_empty((len(pictures), *size, channels), dtype, self._device).permute(0, 3, 1, 2)
+        else:
+            pixels = host_empty((len(pictures), channels, *size), dtype, self._device)
+        frames = pixels.numpy().view(np.uint16) if dtype == torch.int16 else pixels.numpy()
+        rows: list[int] = []
+        faults = {}
+        for row, picture in pictures.items():
+            try:
+                picture.write(frames[len(rows)])
+                rows.append(row)
+            except ValueError as error:
+                faults[row] = str(error)
+        if rows:
+            block = Block(
+                pixels[: len(rows)] if faults else pixels, format.bits, orientation=format.orientation
+            )
+            if any(pictures[row].value_range for row in rows):
+                ranges = [pictures[row].value_range or (np.nan, np.nan) for row in rows]
+                block.value_range = torch.from_numpy(np.array(ranges, np.float64))
+            decoded.add(block, rows)
+        return faults
 
 
-def _begin(path: str, data: memoryview, stream: Stream) -> _Begun:
-    try:
-        return _decode(data, stream)
-    except ValueError as error:
-        return undecodable(path, str(error))
+def _open_all(encoded: Encoded, stream: Stream) -> Iterator[tuple[int, Pending | str]]:
+    """Each row that could be read, with its picture or what is wrong with it."""
+    views, jpegs = encoded.views(), JpegHeaders()
+    is_png = [view[:4] == png_file.SIGNATURE[:4] for view in views]
+    pngs = png_file.describe_all(encoded.take(np.flatnonzero(is_png))) if any(is_png) else iter(())
+    indices = stream.kind == "mask" and stream.channel is None  # a label map's palette is only for viewing it
+    for row, view in enumerate(views):
+        try:
+            if is_png[row]:
+                info = next(pngs)
+                yield row, info if isinstance(info, str) else pending_png(info, indices=indices)
+            elif view[:3] == jpeg_file.SIGNATURE:
+                yield row, pending_jpeg(view, jpegs.describe(view))
+            elif row not in encoded.errors:
+                yield row, pending_copy(_read_other(view, as_light=stream.kind == "image"))
+        except ValueError as error:
+            yield row, str(error)
 
 
-def _finish(part: list[tuple[str, _Begun]]) -> list[Picture | DecodeError]:
-    finished = finish_pngs([begun for _, begun in part])
-    return [
-        each if isinstance(each, Picture | DecodeError) else undecodable(path, str(each))
-        for (path, _), each in zip(part, finished, strict=True)
-    ]
-
-
-def _format(picture: Picture | DecodeError) -> object:
-    if isinstance(picture, DecodeError):
-        return None
-    return picture.samples.shape, picture.samples.dtype, picture.bits, picture.orientation
-
-
-def _write_planes(picture: Picture, frame: NDArray[Any]) -> None:
-    planes = list(frame)
-    if picture.blue_first and len(planes) >= 3:
-        planes[0], planes[2] = planes[2], planes[0]
-    if len(planes) > 1 and picture.samples.dtype == frame.dtype:
-        cv2.split(picture.samples, planes)  # ten times as fast as NumPy
-    else:
-        for channel, plane in enumerate(planes):
-            plane[...] = picture.samples[..., channel]
-
-
-def _decode(view: memoryview, stream: Stream) -> Picture | PngInfo:
-    if view[:4] == png_file.SIGNATURE[:4]:
-        # A label map's palette is only there for viewing it.
-        return begin_png(view, indices=stream.kind == "mask" and stream.channel is None)
+def _read_other(view: memoryview, *, as_light: bool) -> Picture:
     if bytes(view[:8]).startswith(tiff_file.SIGNATURES):
-        return _read_tiff(bytearray(view), as_light=stream.kind == "image")
+        return _read_tiff(bytearray(view), as_light=as_light)
     data = bytes(view)
-    if data.startswith(jpeg_file.SIGNATURE):
-        return read_jpeg(data)
     if data.startswith(pnm_file.SIGNATURES):
-        return pnm_file.read_pnm(data, as_light=stream.kind == "image")
+        return pnm_file.read_pnm(data, as_light=as_light)
     if data.startswith(b"RIFF") and data.startswith(b"WEBP", 8):
-        return _by_opencv(data, "WebP", check_webp(data))
+        return by_opencv(data, "WebP", check_webp(data))
     if data.startswith(b"BM"):
         check_bmp(data)
-        return _by_opencv(data, "BMP", 1)
+        return by_opencv(data, "BMP", 1)
     if not data:
         raise ValueError("the file is empty")
     raise ValueError(f"it starts with {data[:8]!r}, so it is no PNG, JPEG, TIFF, WebP, BMP, PGM or PPM file")
 
 
-def read_jpeg(data: bytes) -> Picture:
-    header = jpeg_file.describe(data)
-    try:
-        # Both wrap libjpeg-turbo, but where it warns of lost data OpenCV goes on and fills in grey.
-        samples = simplejpeg.decode_jpeg(data, "GRAY" if len(header.sampling) == 1 else "RGB", strict=True)
-    except ValueError as error:
-        if lost := _LOST_JPEG_DATA.search(str(error)):
-            raise ValueError(f"its image data is damaged ({lost[0]})") from None
-        return _by_opencv(data, "JPEG", header.orientation)  # padding, or a rare chroma layout
-    return Picture(samples, 8, header.orientation)
-
-
 def _read_tiff(data: bytearray, *, as_light: bool) -> Picture:
     info = tiff_file.prepare(data)
-    picture = _by_opencv(data, "TIFF", info.orientation)
+    picture = by_opencv(data, "TIFF", info.orientation)
     if info.bits == 1:  # OpenCV gives 0 and 255
         picture.samples, picture.bits = picture.samples >> 7, 1
     if as_light and info.white_is_zero and picture.bits:
         picture.samples = (1 << picture.bits) - 1 - picture.samples
     return picture
-
-
-def _by_opencv(data: bytes | bytearray, name: str, orientation: int) -> Picture:
-    try:
-        samples = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-    except cv2.error:
-        samples = None
-    if samples is None:
-        raise ValueError(f"it is damaged, or a kind of {name} that OpenCV does not read")
-    bits = 8 * samples.itemsize if samples.dtype in (np.uint8, np.uint16) else 0
-    return Picture(samples.reshape(*samples.shape[:2], -1), bits, orientation, blue_first=True)

@@ -1,13 +1,18 @@
 """The chunks of a PNG file, checked."""
 
+import functools
 import struct
 import zlib
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
-from deflate import crc32
+import numpy as np
+from numpy.typing import NDArray
 
+from framepipe import native
 from framepipe.decode.stills.picture import CUT_SHORT, check_size
 from framepipe.decode.stills.tiff_file import exif_orientation
+from framepipe.storage.encoded import Encoded
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 PALETTE = 3
@@ -17,8 +22,8 @@ _CHANNELS = {0: 1, 2: 3, PALETTE: 1, 4: 2, 6: 4}
 _DEPTHS = {0: (1, 2, 4, 8, 16), 2: (8, 16), PALETTE: (1, 2, 4, 8), 4: (8, 16), 6: (8, 16)}
 _RANGE_KEYS = (b"iw3_min_depth_value", b"iw3_max_depth_value")
 _chunk_start = struct.Struct(">I4s").unpack_from
-_checksum = struct.Struct(">I").unpack_from
-_checksum_and_next_start = struct.Struct(">II4s").unpack_from
+_DATA, _SIZE, _TARGET, _STREAM_SIZE, _END, _FAULT = range(6)  # the fields of a Png in native/png_chunks.c
+_BAD_SIGNATURE, _CUT_SHORT, _BAD_CRC = 1, 2, 3
 
 
 @dataclass(eq=False)
@@ -43,7 +48,47 @@ class PngInfo:
 
 def describe(data: bytes | memoryview) -> PngInfo:
     """Read every chunk and verify its CRC. A `ValueError` says what is wrong; no pixel is decoded."""
-    chunks = _chunks(memoryview(data))
+    file = Encoded(np.frombuffer(data, np.uint8), np.zeros(1, np.int64), np.array([len(data)], np.int64), {})
+    (info,) = describe_all(file)
+    if isinstance(info, str):
+        raise ValueError(info)
+    return info
+
+
+def describe_all(encoded: Encoded) -> Iterator[PngInfo | str]:
+    """For each file what `describe` gives, or what is wrong with it. The GIL is given up once."""
+    scratch, starts = np.empty(encoded.sizes.sum(), np.uint8), encoded.sizes.cumsum() - encoded.sizes
+    files = np.zeros((len(encoded), 6), np.int64)
+    files[:, _DATA], files[:, _SIZE] = encoded.data.ctypes.data + encoded.offsets, encoded.sizes
+    files[:, _TARGET] = scratch.ctypes.data + starts
+    native.call("split_pngs", files, len(files), _crc_tables())
+    read_chunks = functools.lru_cache(1)(_read_chunks)  # a folder's files mostly differ in image data alone
+    for row, (start, (stream_size, end, fault)) in enumerate(
+        zip(starts.tolist(), files[:, _STREAM_SIZE:].tolist(), strict=True)
+    ):
+        if fault == _BAD_CRC:
+            name = encoded.data[encoded.offsets[row] + end + 4 :][:4].tobytes()
+            yield f"its {_shown(name)} chunk at byte {end} fails its CRC"
+        elif fault:
+            yield CUT_SHORT if fault == _CUT_SHORT else "its PNG signature is damaged"
+        else:
+            split = scratch.data[start : start + end]
+            try:
+                yield replace(read_chunks(bytes(split[stream_size:])), compressed=split[:stream_size])
+            except ValueError as error:
+                yield str(error)
+
+
+@functools.cache
+def _crc_tables() -> NDArray[np.uint32]:
+    tables = np.empty((16, 256), np.uint32)
+    native.call("fill_crc_tables", tables)
+    return tables
+
+
+def _read_chunks(data: bytes) -> PngInfo:
+    """Of a verified file, in which one empty IDAT chunk stands for each run of them."""
+    chunks = list(_chunks(memoryview(data)))
     if chunks[0][0] != b"IHDR":
         raise ValueError("it does not start with an IHDR chunk")
     info = read_header(chunks[0][1])
@@ -74,44 +119,12 @@ def describe(data: bytes | memoryview) -> PngInfo:
     return info
 
 
-def _chunks(data: memoryview) -> list[tuple[bytes, memoryview]]:
-    """Each chunk's name and body. A run of IDAT chunks comes as one."""
-    if data[:8] != SIGNATURE:
-        raise ValueError("its PNG signature is damaged")
-    chunks = []
-    position, name = 8, b""
-    try:
-        while name != b"IEND":
-            length, name = _chunk_start(data, position)
-            if name == b"IDAT":
-                body, position = _image_data(data, position, length)
-            else:
-                body = data[position + 8 : position + 8 + length]
-                if _checksum(data, position + 8 + length)[0] != crc32(body, crc32(name)):
-                    raise _fails_crc(name, position)
-                position += length + 12
-            chunks.append((name, body))
-    except struct.error:
-        raise ValueError(CUT_SHORT) from None
-    return chunks
-
-
-def _image_data(data: memoryview, position: int, length: int) -> tuple[memoryview, int]:
-    """The joined bodies of a run of IDAT chunks, and its end. Hundreds may be read, under the GIL."""
-    bodies, name, start = [], b"IDAT", position + 8
-    of_name = crc32(name)
-    while name == b"IDAT":
-        end = start + length
-        bodies.append(body := data[start:end])
-        stored, length, name = _checksum_and_next_start(data, end)
-        if stored != crc32(body, of_name):
-            raise _fails_crc(b"IDAT", start - 8)
-        start = end + 12
-    return bodies[0] if len(bodies) == 1 else memoryview(b"".join(bodies)), start - 8
-
-
-def _fails_crc(name: bytes, position: int) -> ValueError:
-    return ValueError(f"its {_shown(name)} chunk at byte {position} fails its CRC")
+def _chunks(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
+    position = len(SIGNATURE)
+    while position < len(data):
+        length, name = _chunk_start(data, position)
+        yield name, data[position + 8 : position + 8 + length]
+        position += length + 12
 
 
 def read_header(body: memoryview) -> PngInfo:

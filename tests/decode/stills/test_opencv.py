@@ -10,6 +10,7 @@ from PIL import Image
 
 from framepipe import DecodeError, Pipeline
 from framepipe.decode.block import Frame
+from framepipe.decode.stills.opencv import read_jpeg
 from framepipe.decode.stills.tiff_file import exif_orientation
 from tests.decode.still_files import by_pillow, chunk, exif, noise, on_host, png, samples, tiff, write
 
@@ -179,3 +180,18 @@ def test_tum_is_exact_through_the_pipeline(data, device):
         expected = np.stack([np.atleast_3d(Image.open(path)) for path in sorted((root / name).glob("*.png"))])
         assert frames.device == device
         assert torch.equal(frames.permute(0, 2, 3, 1).cpu().float(), torch.from_numpy(expected.astype("f4")))
+
+
+def test_a_jpeg_is_as_it_is_alone_whatever_header_it_shares(tmp_path):
+    first, second = (by_pillow(noise((32, 32, 3), seed=seed), "JPEG") for seed in (1, 2))
+    grey, cmyk = (by_pillow(Image.fromarray(RGB).convert(mode), "JPEG") for mode in ("L", "CMYK"))
+    lost, padded = second[:-200] + second[-2:], second[:-2] + b"padding" * 9 + second[-2:]
+    contents = [first, second[:-2], lost, second, padded, second + b"trailer", JPEG, grey, cmyk, first]
+    paths = [write(tmp_path / f"{number}.jpg", content) for number, content in enumerate(contents)]
+    outcomes = list(on_host(paths))
+    assert "cut short" in str(outcomes[1]) and "image data is damaged" in str(outcomes[2])
+    assert outcomes[0].block is outcomes[9].block and len(outcomes[0].block.pixels) == 5
+    for row in (0, 3, 4, 5, 6, 7, 8, 9):
+        np.testing.assert_array_equal(
+            samples(outcomes[row]), read_jpeg(contents[row].replace(b"padding", b"")).samples
+        )

@@ -1,13 +1,15 @@
+import tracemalloc
 import zlib
 
 import cv2
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from framepipe.decode.stills.opencv import OpenCv
 from framepipe.decode.stills.png_file import describe
-from framepipe.decode.stills.png_pixels import begin_png, finish_pngs
 from framepipe.errors import DecodeError
 from tests.decode.still_files import (
     ADAM7,
@@ -18,7 +20,9 @@ from tests.decode.still_files import (
     on_host,
     png,
     read_png,
+    request,
     samples,
+    write,
 )
 
 KINDS = [(0, 1, bits) for bits in (1, 2, 4, 8, 16)]
@@ -33,7 +37,7 @@ STREAM = zlib.compress(ROWS)
 @given(
     st.sampled_from(KINDS),
     st.integers(1, 40),
-    st.integers(1, 20),
+    st.integers(1, 40),
     st.booleans(),
     st.lists(st.integers(0, 4), min_size=1, max_size=6),
 )
@@ -137,12 +141,11 @@ def test_range_and_orientation_are_read(name, rest):
     assert (info.value_range, info.orientation) == ((-0.01, 12.5), 6)
 
 
-@pytest.mark.parametrize(("width", "height"), [(254, 257), (254, 514), (300, 500), (70000, 2)])
-def test_pictures_of_one_size_do_not_affect_each_other(width, height):
-    values = [noise((height, width, 1), seed=seed) for seed in range(3)]
-    files = [png(width, height, zlib.compress(filtered_rows(each, 8, [2, 4]), 1)) for each in values]
-    pictures = finish_pngs([begin_png(file) for file in files])
-    np.testing.assert_array_equal([picture.samples for picture in pictures], values)
+@pytest.mark.parametrize(("width", "height"), [(254, 257), (70000, 2), (1, 5000)])
+def test_long_rows_and_columns_are_exact(width, height):
+    values = noise((height, width, 1))
+    content = png(width, height, zlib.compress(filtered_rows(values, 8, [2, 4, 3, 1]), 1))
+    np.testing.assert_array_equal(read_png(content).samples, values)
 
 
 @given(
@@ -167,3 +170,19 @@ def test_files_decoded_together_are_as_each_alone_and_a_bad_one_spoils_no_other(
             assert isinstance(frame, DecodeError) and str(path) in str(frame) and "filter 5" in str(frame)
         else:
             np.testing.assert_array_equal(samples(frame), values)
+
+
+def test_scratch_is_the_files_and_one_frame(tmp_path):
+    paths = [
+        write(tmp_path / f"{number}.png", png(1023, 1024, zlib.compress(bytes(1 << 20))))
+        for number in range(16)
+    ]
+    decoder, asked = OpenCv(torch.device("cpu"), 1), request(paths)
+    tracemalloc.start()  # it sees NumPy's and Python's memory, and not the block's
+    try:
+        frames = list(decoder.decode(asked))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert [samples(frame).max() for frame in frames] == [0] * 16
+    assert 1 << 20 < peak < 2 << 20
