@@ -51,7 +51,7 @@ def read_attributes(data: memoryview) -> tuple[Attributes, int]:
         if end >= len(data) or key in attributes:
             raise ValueError(DAMAGED)
         attributes[key] = data[start:end]
-    if data[end : end + 1] != b"\0":
+    if end >= len(data) or data[end]:
         raise ValueError(DAMAGED)
     return attributes, end + 1
 

@@ -51,7 +51,8 @@ def read(view: memoryview, stream: Stream) -> Directory:
     with open_array(io.BytesIO(data), stream) as array:
         header, member, archive = array.header, array.member, array.archive
     assert member and archive
-    tail, entries, at = data[archive.start_dir :], [], 0
+    tail, at = data[archive.start_dir :], 0
+    entries: list[int] = []
     for each in archive.infolist():
         entries.insert(0 if each is member else len(entries), at)
         at += _ENTRY + sum(struct.unpack_from("<3H", tail, at + _LENGTHS))

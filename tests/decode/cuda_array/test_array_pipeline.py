@@ -106,6 +106,7 @@ def test_the_host_takes_what_is_declined_and_words_what_is_damaged(device, tmp_p
         np.testing.assert_array_equal(whole(pipe, "depth")[0][:, 0], np.delete(DEPTHS, 11, 0))
         stats = pipe.stats()
     assert set(stats["frames"]["depth"]) == {"cuda_array", "array"}
-    assert set(stats["declined"]["depth"]) == {"its compression is neither ZIP nor ZIPS", "it is damaged"}
+    reasons = "its compression is neither ZIP nor ZIPS", "it is damaged"
+    assert stats["declined"]["depth"] == {f"cuda_array: {reason}": 1 for reason in reasons}
     with Pipeline(**keys) as pipe, pytest.raises(DecodeError, match=r"11\.exr.*damaged or cut short"):
         list(pipe)
