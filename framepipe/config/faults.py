@@ -9,13 +9,20 @@ from typing import Any
 from pydantic import ValidationError
 
 from framepipe.config.layer import Keys, Layer
+from framepipe.config.text import quoted
 from framepipe.config.vocabulary import advice_for, dotted
 from framepipe.config.yaml_keys import Key
 from framepipe.errors import ConfigError
 
 MAX_SHOWN = 8
 
-_SHORT = reprlib.Repr()
+
+class _Short(reprlib.Repr):
+    def repr_str(self, x: str, level: int) -> str:
+        return quoted(x if len(x) <= self.maxstring else f"{x[:60]}...{x[-57:]}")
+
+
+_SHORT = _Short()
 _SHORT.maxstring = _SHORT.maxother = 120
 _SHORT.maxlevel, _SHORT.maxdict = 3, 6
 

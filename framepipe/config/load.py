@@ -11,7 +11,7 @@ from framepipe.config.faults import config_error, where
 from framepipe.config.layer import Keys, Layer, long_form, merge
 from framepipe.config.schema import Config
 from framepipe.config.stream import Kind
-from framepipe.config.text import read_text
+from framepipe.config.text import quoted, read_text
 from framepipe.config.vocabulary import is_unknown
 from framepipe.config.yaml_keys import MAX_BYTES, Key, parse_yaml
 from framepipe.errors import ConfigError
@@ -84,7 +84,7 @@ def _layer(text: str, origin: str, folder: str) -> Layer:
     keys, lines = parse_yaml(text, origin)
     if not isinstance(keys, dict | None):
         raise ConfigError(
-            f"{origin}, line {lines[()]}: found {str(keys)[:60]!r} in place of keys",
+            f"{origin}, line {lines[()]}: found {quoted(str(keys)[:60])} in place of keys",
             "Write a key a line, with a space after its colon, as in img: rgb",
         )
     return Layer(long_form(keys or {}, folder), origin, lines)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from framepipe.config.model import Model
+from framepipe.config.scalars import FrameRate
 
 BUILT_IN = ("colorize", "normals", "points", "stereo")
 PLACEHOLDERS = ("name", "index", "sequence")
@@ -85,7 +86,7 @@ class Output(Model):
     """H.264 and HEVC: lower is better and larger. Default: 18."""
     preset: Preset | None = None
     """H.264 and HEVC: slower is smaller. Default: veryfast."""
-    fps: float | None = Field(None, ge=0.001, le=1000)
+    fps: FrameRate | None = None
     """A constant frame rate, in place of the source's timing. Default where the source has none: 30."""
     audio: bool | None = None
     """Whether to keep the source video's sound. Default: yes, unless `fps` is set."""

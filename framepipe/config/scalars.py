@@ -5,7 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
+from framepipe.config.shorthand import Shorthand
+
 _SIZE = re.compile(r"\s*(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+_RATIO = r"^ *([0-9]+) */ *(0*[1-9][0-9]*) *$"
 
 
 def _not_bool(value: Any) -> Any:
@@ -25,6 +28,12 @@ def _bytes(value: Any) -> Any:
     return int(value)
 
 
+def _ratio(value: Any) -> Any:
+    if isinstance(value, str) and (ratio := re.fullmatch(_RATIO, value)):
+        return float(ratio[1]) / float(ratio[2])
+    return value
+
+
 _WHOLE = BeforeValidator(_not_bool)
 # Sample numbers are int64, and a product of two counts must fit.
 Integer = Annotated[int, Field(gt=-(2**62), lt=2**62), _WHOLE]
@@ -33,6 +42,11 @@ Count = Annotated[int, Field(ge=1, lt=2**31), _WHOLE]
 WindowLength = Annotated[int, Field(ge=1, lt=2**16), _WHOLE]
 Seed = Annotated[int, Field(ge=0, lt=2**64), _WHOLE]
 Threads = Annotated[int, Field(ge=1, le=1024), _WHOLE]
+FrameRate = Annotated[
+    float,
+    Field(ge=0.001, le=1000),
+    Shorthand(_ratio, {"type": "string", "pattern": _RATIO}),
+]
 Path = Annotated[str, Field(min_length=1)]
 ByteSize = Annotated[
     int | Literal["auto"],

@@ -1,18 +1,16 @@
 """Text files, however their editor saved them."""
 
-import codecs
+import math
 import re
+
+from charset_normalizer import from_bytes
 
 from framepipe import storage
 from framepipe.errors import ConfigError
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Every byte is valid in cp850, so a comment in some other code page does no harm.
+_NARROW = ["utf_8", "cp1252", "cp850"]
+_WIDE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 _SPACING = re.compile(r"(^|[:,-])[ \xa0]+", re.MULTILINE)
 
@@ -20,7 +18,8 @@ _SPACING = re.compile(r"(^|[:,-])[ \xa0]+", re.MULTILINE)
 def read_text(path: str, limit: int) -> str:
     """A file of at most `limit` bytes, with every line ending as a line feed."""
     try:
-        size = storage.stat(path).size
+        status = storage.stat(path)
+        size = status.size
         with storage.open_file(path) as file:
             data = b"" if size > limit else file.read(size or limit)  # A pipe has no size.
     except FileNotFoundError:
@@ -28,6 +27,10 @@ def read_text(path: str, limit: int) -> str:
     except (OSError, ValueError) as error:
         reason = "it is a folder" if storage.is_folder(path) else getattr(error, "strerror", error)
         raise ConfigError(f"'{path}' can't be read: {reason}", "Give the path of a text file.") from None
+    if status.kind == "other" and not data:
+        raise ConfigError(
+            f"'{path}' is a pipe or a device that gives nothing", "Give the path of a text file."
+        )
     if size > limit:
         raise ConfigError(
             f"'{path}' holds {size:,} bytes, and such a file may hold {limit:,}", "Is it the right file?"
@@ -44,10 +47,20 @@ def read_text(path: str, limit: int) -> str:
 
 
 def _decode(data: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and len(data) > 1 and (data[0] == 0) != (data[1] == 0):
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")  # What Windows programs call ANSI.
+    # Keys, paths and numbers look like noise to a judge of prose. So nothing is rejected as noise, and
+    # with no sample to judge the first encoding that fits wins. Only a byte order needs a sample.
+    encodings, sample = (_WIDE, 512) if b"\0" in data else (_NARROW, 0)
+    found = from_bytes(
+        data,
+        steps=1,
+        chunk_size=sample,
+        threshold=math.inf,
+        cp_isolation=encodings,
+        preemptive_behaviour=False,
+    ).best()
+    return "\0" if found is None else str(found)
+
+
+def quoted(text: str) -> str:
+    """As `repr`, but a path's backslashes stay single."""
+    return repr(text).replace("\\\\", "\\")

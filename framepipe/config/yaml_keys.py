@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import yaml
 
+from framepipe.config.text import quoted
 from framepipe.errors import ConfigError
 
 Key = tuple[str | int, ...]
@@ -103,7 +104,7 @@ class _Builder:
         text: str = node.value
         is_path = _TEXT_KEYS.fullmatch("/".join(map(str, key)))
         if is_path and node.style == '"' and ESCAPED.search(text):
-            self.fail(node, f"the path {text!r} holds a control character", _BACKSLASHES)
+            self.fail(node, f"the path {quoted(text)} holds a control character", _BACKSLASHES)
         if node.style is not None:
             return text
         if text in ("", "~", "null", "Null", "NULL"):

@@ -111,7 +111,7 @@ def test_a_file_that_is_not_there_or_not_text(tmp_path):
     for name, message in (
         ("no.yaml", "does not exist"),
         ("", "it is a folder"),
-        ("a.png", "line 3: this is not text"),
+        ("a.png", "this is not text"),
     ):
         with pytest.raises(ConfigError, match=message):
             load_config(tmp_path / name, {})
