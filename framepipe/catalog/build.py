@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from framepipe.catalog.cameras import intrinsics_of, poses_of
+from framepipe.catalog.cameras import Posed, Readers, intrinsics_of, poses_of
 from framepipe.catalog.catalog import ABSENT, Catalog
 from framepipe.catalog.findings import Findings
 from framepipe.catalog.listing import Listing
 from framepipe.catalog.match import own_times
-from framepipe.catalog.rigid import Floats, unknown
-from framepipe.catalog.sequences import Sequence, find_sequences
+from framepipe.catalog.rigid import unknown
+from framepipe.catalog.sequences import Sequence, find_sequences, without_absent
 from framepipe.catalog.source import Source
 from framepipe.config.schema import Config
 from framepipe.errors import ConfigError, PairingError
@@ -53,7 +53,12 @@ def _doubt_kinds(config: Config, findings: Findings) -> None:
 
 def _build(config: Config, findings: Findings) -> Catalog | None:
     _doubt_kinds(config, findings)
-    sequences = list(find_sequences(config, findings))
+    config = without_absent(config)
+    return assemble(list(find_sequences(config, findings)), config, findings, Readers())
+
+
+def assemble(sequences: list[Sequence], config: Config, findings: Findings, read: Readers) -> Catalog | None:
+    """The sequences' slices as one table, with their cameras."""
     taken = slice(config.start, config.stop, config.step)
     sizes = [len(sequence.rows["img"]) for sequence in sequences]
     kept = [n for n, size in enumerate(sizes) if range(size)[taken]]
@@ -68,36 +73,55 @@ def _build(config: Config, findings: Findings) -> Catalog | None:
     intrinsics = None
     if config.camera.intrinsics:
         with findings.noting():
-            intrinsics = intrinsics_of(sequences, config.camera.intrinsics)
-    poses, pose_valid = _poses(sequences, taken, config, findings)
+            intrinsics = intrinsics_of(sequences, config.camera.intrinsics, findings, read)
+    posed: list[Posed | None] = [None] * len(sequences)
+    if config.camera.poses:
+        for n, sequence in enumerate(sequences):
+            with findings.noting():
+                posed[n] = poses_of(sequence, taken, config.camera.poses, config.pair, findings, read)
     sequences = [
         replace(sequence, rows={name: frames[taken] for name, frames in sequence.rows.items()})
         for sequence in sequences
     ]
+    sizes = [len(sequence.rows["img"]) for sequence in sequences]
+    poses, pose_valid = _poses(posed, sizes)
+    per_frame = config.camera.intrinsics is not None and config.camera.intrinsics.per_frame
     return Catalog(
         sources=_sources(sequences, config),
         frames={name: _frames(sequences, name) for name in config.streams},
         sequence_names=_distinct([sequence.name for sequence in sequences]),
-        sequence_first=_firsts([len(sequence.rows["img"]) for sequence in sequences]),
+        sequence_first=_firsts(sizes),
         timestamps=np.concatenate([_timestamps(sequence, config) for sequence in sequences]),
         intrinsics=intrinsics,
         poses=poses,
         pose_valid=pose_valid,
+        frame_intrinsics=_frame_intrinsics(intrinsics, posed, sizes) if per_frame else None,
     )
 
 
+def _frame_intrinsics(
+    intrinsics: NDArray[np.float32] | None, posed: list[Posed | None], sizes: list[int]
+) -> NDArray[np.float32] | None:
+    """A frame that states none keeps its sequence's."""
+    if intrinsics is None or all(each is None or each.pinholes is None for each in posed):
+        return None
+    matrices = np.repeat(intrinsics, sizes, axis=0)
+    for first, each in zip(_firsts(sizes), posed, strict=False):
+        if each is not None and each.pinholes is not None:
+            rows = np.flatnonzero(
+                np.isfinite(each.pinholes).all(axis=1) & (each.pinholes[:, :2] > 0).all(axis=1)
+            )
+            matrices[first + rows[:, None], [0, 1, 0, 1], [0, 1, 2, 2]] = each.pinholes[rows]
+    return matrices
+
+
 def _poses(
-    sequences: list[Sequence], taken: slice, config: Config, findings: Findings
+    posed: list[Posed | None], sizes: list[int]
 ) -> tuple[NDArray[np.float32], NDArray[np.bool_]] | tuple[None, None]:
-    found: list[Floats | None] = [None] * len(sequences)
-    if config.camera.poses:
-        for n, sequence in enumerate(sequences):
-            with findings.noting():
-                found[n] = poses_of(sequence, taken, config.camera.poses, config.pair, findings)
-    if all(each is None for each in found):
+    if all(each is None for each in posed):
         return None, None
-    runs = zip(found, (len(sequence.rows["img"][taken]) for sequence in sequences), strict=True)
-    poses = np.concatenate([unknown(size) if each is None else each for each, size in runs])
+    runs = zip(posed, sizes, strict=True)
+    poses = np.concatenate([unknown(size) if each is None else each.poses for each, size in runs])
     valid = np.asarray(np.isfinite(poses).all(axis=(1, 2)))
     poses[~valid] = np.eye(4)
     return poses.astype(np.float32), valid

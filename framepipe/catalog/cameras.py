@@ -1,6 +1,9 @@
 """Each sequence's intrinsics and each sample's pose."""
 
 import os
+import re
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,12 +11,13 @@ from numpy.typing import NDArray
 from framepipe.catalog import rigid
 from framepipe.catalog.catalog import ABSENT
 from framepipe.catalog.findings import Findings
-from framepipe.catalog.intrinsics import pinhole, read_intrinsics
+from framepipe.catalog.intrinsics import Matrix, pinhole, read_intrinsics
 from framepipe.catalog.listing import Listing, is_frame
-from framepipe.catalog.match import SECONDS, constant_offset, frame_numbers, match, needed_times, own_times
+from framepipe.catalog.match import constant_offset, match
 from framepipe.catalog.names import distinctive, natural_order
 from framepipe.catalog.patterns import expand, not_found, scan, some
 from framepipe.catalog.pose_file import PoseFile, read_poses
+from framepipe.catalog.pose_lines import from_lines
 from framepipe.catalog.rigid import Floats
 from framepipe.catalog.sequences import Sequence
 from framepipe.config.camera import Intrinsics, Poses
@@ -21,8 +25,24 @@ from framepipe.config.layer import absolute
 from framepipe.config.pair import Pair
 from framepipe.errors import ConfigError, PairingError
 
+_INVERSE = re.compile(r"world[\W_]*(to|2)[\W_]*cam|(?<![a-z])w2c", re.IGNORECASE)
 
-def intrinsics_of(sequences: list[Sequence], keys: Intrinsics) -> NDArray[np.float32] | None:
+
+class Readers(NamedTuple):
+    intrinsics: Callable[[str, Callable[[str], None]], Matrix] = read_intrinsics
+    poses: Callable[[str], PoseFile] = read_poses
+
+
+class Posed(NamedTuple):
+    poses: Floats
+    """For each sample; NaN where it is unknown."""
+    pinholes: Floats | None
+    """Each sample's fx, fy, cx and cy, if the file states them."""
+
+
+def intrinsics_of(
+    sequences: list[Sequence], keys: Intrinsics, findings: Findings, read: Readers
+) -> NDArray[np.float32] | None:
     """`[sequences,3,3]`, or None if the file is optional and no sequence has it."""
     if keys.path is None:
         return np.tile(pinhole(keys.fx, keys.fy, keys.cx, keys.cy), (len(sequences), 1, 1)).astype(np.float32)
@@ -34,8 +54,12 @@ def intrinsics_of(sequences: list[Sequence], keys: Intrinsics) -> NDArray[np.flo
     for path, found in files.items():
         if not found:
             raise not_found("camera.intrinsics", path, "To go without, set camera.intrinsics: null")
-        matrices[path] = read_intrinsics(found[0])
-        others = [file for file in found[1:] if (read_intrinsics(file) != matrices[path]).any()]
+        matrices[path] = read.intrinsics(found[0], findings.warn)
+        others = [
+            file
+            for file in found[1:]
+            if (read.intrinsics(file, lambda warning: None) != matrices[path]).any()
+        ]
         if others:
             raise ConfigError(
                 f"camera.intrinsics: '{found[0]}' and '{others[0]}' differ",
@@ -44,8 +68,10 @@ def intrinsics_of(sequences: list[Sequence], keys: Intrinsics) -> NDArray[np.flo
     return np.array([matrices[path] for path in paths], np.float32)
 
 
-def poses_of(sequence: Sequence, taken: slice, keys: Poses, pair: Pair, findings: Findings) -> Floats | None:
-    """The pose of each sample taken, NaN where it is unknown; or None if the file is optional and absent."""
+def poses_of(
+    sequence: Sequence, taken: slice, keys: Poses, pair: Pair, findings: Findings, read: Readers
+) -> Posed | None:
+    """The pose of each sample taken; or None if the file is optional and absent."""
     path = absolute(keys.path, sequence.root)
     files = _files(path)
     if not files:
@@ -58,11 +84,14 @@ def poses_of(sequence: Sequence, taken: slice, keys: Poses, pair: Pair, findings
             "Give each clip a folder with its poses, and list those in root.",
         )
     img, frames = sequence.listings["img"], sequence.rows["img"]
-    first = read_poses(files[0])
+    first, pinholes = read.poses(files[0]), None
+    _heed_header(first, keys, findings)
     if len(files) > 1 or (files != [path] and len(first.poses) == 1 and first.times is None):
-        poses = _from_files(img, frames[taken], path, files, keys, pair)
+        poses = _from_files(img, frames[taken], path, files, keys, pair, read)
     else:
-        poses = _from_lines(img, frames, first, keys, pair)[taken]
+        poses, lines = (each[taken] for each in from_lines(img, frames, first, keys, pair))
+        if first.pinholes is not None:
+            pinholes = np.where((lines != ABSENT)[:, None], first.pinholes[lines], np.nan)
     known = rigid.are_rigid(poses)
     # A lost pose is written as infinities or zeros. Anything else that is never rigid is another layout.
     written = all(abs(value) < 1e30 for value in first.table.rows[0]) and first.poses[0, :3].any()
@@ -78,7 +107,21 @@ def poses_of(sequence: Sequence, taken: slice, keys: Poses, pair: Pair, findings
     poses[~known] = np.nan
     if keys.direction == "world_to_camera":
         poses[known] = np.linalg.inv(poses[known])
-    return np.asarray(poses @ rigid.AXES[keys.axes])
+    return Posed(poses @ rigid.AXES[keys.axes], pinholes)
+
+
+def _heed_header(file: PoseFile, keys: Poses, findings: Findings) -> None:
+    if file.warning:
+        findings.warn(file.warning)
+    if "direction" not in keys.model_fields_set:
+        for line, text in file.table.above:
+            if said := _INVERSE.search(text):
+                findings.warn(
+                    f"{file.table.path}, line {line}: it says '{said[0]}', but the poses are read "
+                    "as camera_to_world.\n"
+                    "  Set camera.poses.direction: world_to_camera, or camera_to_world."
+                )
+                break
 
 
 def _files(path: str) -> list[str]:
@@ -91,7 +134,13 @@ def _files(path: str) -> list[str]:
 
 
 def _from_files(
-    img: Listing, frames: NDArray[np.int64], path: str, files: list[str], keys: Poses, pair: Pair
+    img: Listing,
+    frames: NDArray[np.int64],
+    path: str,
+    files: list[str],
+    keys: Poses,
+    pair: Pair,
+    read: Readers,
 ) -> Floats:
     listing = Listing("poses", path, files, distinctive(files), np.zeros(len(files), np.uint8))
     by = "number" if keys.by == "auto" and img.clip_length is not None else keys.by
@@ -100,7 +149,8 @@ def _from_files(
     wanted = found.partner[frames]
     if found.rule == "order" and len(files) != len(img):
         raise PairingError(
-            f"'{path}' has {len(files):,} poses for {len(img):,} images", "Set camera.poses.by: number"
+            f"'{path}' has {len(files):,} poses for {len(img):,} images",
+            "To match the numbers in their names instead, remove camera.poses.by: order",
         )
     lacking = (found.partner == ABSENT).sum()
     if lacking and len(files) == len(img) and found.rule != "time":
@@ -117,58 +167,8 @@ def _from_files(
         )
     poses = rigid.unknown(len(frames))
     for row in np.flatnonzero(wanted != ABSENT).tolist():
-        one = read_poses(files[wanted[row]])
+        one = read.poses(files[wanted[row]])
         if len(one.poses) > 1:
             raise one.table.fault(-1, f"found {len(one.poses):,} poses in one frame's file", "Name one file.")
         poses[row] = one.poses[0]
     return poses
-
-
-def _from_lines(img: Listing, frames: NDArray[np.int64], file: PoseFile, keys: Poses, pair: Pair) -> Floats:
-    by, path = keys.by, file.table.path
-    # SLAM systems write the frame's number where a trajectory has its time.
-    counted = file.times if file.times is not None and (file.times % 1 == 0).all() else None
-    if by == "auto" and (file.numbers is not None or keys.offset):
-        by = "number"
-    elif by == "auto" and counted is not None and len(counted) == img.clip_length:
-        by = "order"
-    elif by == "auto":
-        by = "time" if file.times is not None and own_times(img, pair) is not None else "order"
-    if by == "time":
-        return _by_time(needed_times(img, pair)[frames], file, keys, pair)
-    if by == "name":
-        raise ConfigError(f"camera.poses.by is name, but '{path}' is one file", "Use number, time or order.")
-    if by == "order":
-        if len(file.poses) != len(frames):
-            raise PairingError(
-                f"'{path}' has {len(file.poses):,} poses, but '{img.where}' has {len(frames):,} samples",
-                "To give image n the pose on line n, counting from 0, set camera.poses.by: number",
-            )
-        return file.poses
-    stated = counted if file.numbers is None else file.numbers
-    numbers = list(range(len(file.poses))) if stated is None else stated.tolist()
-    line_of = {number - keys.offset: line for line, number in enumerate(numbers)}
-    if len(line_of) < len(numbers):
-        twin = next(line for line, number in enumerate(numbers) if line_of[number - keys.offset] != line)
-        raise file.table.fault(twin, f"frame {numbers[twin]:g} has another pose below", "Remove one.")
-    ours = frame_numbers(img)
-    lines = np.array([line_of.get(ours[frame], ABSENT) for frame in frames.tolist()])
-    if (lines == ABSENT).all():
-        raise PairingError(
-            f"'{path}' has poses {min(numbers):g} to {max(numbers):g}, and no image has such a number",
-            "Set camera.poses.offset, or camera.poses.by: order",
-        )
-    return np.where((lines != ABSENT)[:, None, None], file.poses[lines], np.nan)
-
-
-def _by_time(at: Floats, file: PoseFile, keys: Poses, pair: Pair) -> Floats:
-    if file.times is None:
-        raise file.table.fault(0, "camera.poses.by is time, but this has no time", "Use number or order.")
-    times = file.times / SECONDS[pair.time_unit] - keys.offset_s
-    if np.nanmax(at) < times.min() - pair.tolerance_s or np.nanmin(at) > times.max() + pair.tolerance_s:
-        raise PairingError(
-            f"The poses in '{file.table.path}' run from {times.min():.3f} to {times.max():.3f} s, but the "
-            f"images from {np.nanmin(at):.3f} to {np.nanmax(at):.3f} s",
-            "Set camera.poses.offset_s if their clocks differ, or else camera.poses.by: order",
-        )
-    return rigid.interpolate(times, file.poses, at, keys.max_gap_s)

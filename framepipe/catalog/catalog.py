@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from framepipe import storage
 from framepipe.catalog.names import distinctive
 from framepipe.catalog.source import Source, span_of
+from framepipe.config.schema import Config
 
 ABSENT = -1
 
@@ -32,6 +33,8 @@ class Catalog:
     poses: NDArray[np.float32] | None = None
     """`[rows,4,4]`; the identity where `pose_valid` is false."""
     pose_valid: NDArray[np.bool_] | None = None
+    frame_intrinsics: NDArray[np.float32] | None = None
+    """`[rows,3,3]`, where frames have their own in place of their sequence's."""
 
     def __len__(self) -> int:
         return int(self.sequence_first[-1])
@@ -39,6 +42,19 @@ class Catalog:
     def sequences(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """The number of each row's sequence."""
         return span_of(self.sequence_first, rows)
+
+    def intrinsics_at(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:
+        """Each row's camera matrix, provided that there are `intrinsics`."""
+        assert self.intrinsics is not None
+        own = self.frame_intrinsics
+        return self.intrinsics[self.sequences(rows)] if own is None else own[rows]
+
+    def narrowed(self, config: Config) -> Config:
+        """`config` without the optional streams that are not there."""
+        extra = {
+            name: each for name, each in config.extra.items() if name in self.sources or not each.optional
+        }
+        return config if len(extra) == len(config.extra) else config.model_copy(update={"extra": extra})
 
     def fingerprint(self) -> dict[str, Any]:
         """A small, JSON-safe summary that is the same wherever the data lies, and changes when it does.

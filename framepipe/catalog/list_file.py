@@ -8,19 +8,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice, permutations
 
-import numpy as np
-from numpy.typing import NDArray
-
 from framepipe import storage
+from framepipe.catalog import list_times
 from framepipe.catalog.findings import Findings
-from framepipe.catalog.listing import Existing, Listing, is_frame, of_paths
+from framepipe.catalog.header import time_unit, titles_of
+from framepipe.catalog.listing import Existing, Listing, is_frame, is_unread_picture, of_paths
 from framepipe.catalog.match import SECONDS
 from framepipe.catalog.patterns import expand, not_found, some
 from framepipe.catalog.table import MAX_BYTES, content_lines
 from framepipe.config.layer import absolute
 from framepipe.config.schema import Config
 from framepipe.config.stream import Stream
-from framepipe.config.text import read_text
+from framepipe.config.text import quoted, read_text
 from framepipe.errors import ConfigError, PairingError
 
 LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
@@ -30,7 +29,6 @@ _Finder = Callable[[str], str | None]
 _SAMPLED_LINES = 50
 _MOST_COLUMNS = 7
 _WORD = re.compile(r'"([^"]*)"|\'([^\']*)\'(?!\S)|(\S+)')
-_TIME = re.compile(r"[0-9]+([.,][0-9]+)?")
 # A line above the first sample is a title or a header, unless it looks like a sample with a slip in it.
 _LIKE_A_PATH = re.compile(r"[^\s:]*[^\W\d][/\\]\S*[0-9]\S*|\S*[0-9]\.[A-Za-z]{1,4}")
 _FORM = "Write a sample a line, as in rgb/0001.png depth/0001.png, or start the line with # to leave it out."
@@ -45,6 +43,8 @@ class _Lines:
     rows: list[tuple[str, ...]]
     columns: list[int]
     """The columns that hold files."""
+    titles: list[str]
+    """The header or comment that names a column of times, if one does."""
 
 
 def listings_from(path: str, root: str, config: Config, findings: Findings) -> dict[str, Listing]:
@@ -57,7 +57,9 @@ def listings_from(path: str, root: str, config: Config, findings: Findings) -> d
     finders.clear()  # They hold every name in their folders.
     whole = _complete(lines, columns, found, config, findings)
     return {
-        name: _listing(name, lines, column, [found[name][row] or "" for row in whole], whole, config)
+        name: _listing(
+            name, lines, column, [found[name][row] or "" for row in whole], whole, config, findings
+        )
         for name, column in columns.items()
     }
 
@@ -75,7 +77,7 @@ def listing_from(name: str, path: str, root: str, config: Config, findings: Find
     column = lines.columns[0]
     found = [find(row[column]) for row in lines.rows]
     whole = _complete(lines, {name: column}, {name: found}, config, findings)
-    return _listing(name, lines, column, [found[row] or "" for row in whole], whole, config)
+    return _listing(name, lines, column, [found[row] or "" for row in whole], whole, config, findings)
 
 
 def _read(key: str, path: str, finders: Iterable[_Finder]) -> _Lines:
@@ -83,22 +85,32 @@ def _read(key: str, path: str, finders: Iterable[_Finder]) -> _Lines:
         raise not_found(key, path, "The path is relative to root.")
     text = read_text(path, MAX_BYTES)
     split = _splitter([line for _, line in islice(content_lines(text), 10)], finders)
-    lines = _Lines(path, [], [], [], [])
+    lines = _Lines(path, [], [], [], [], [])
     for number, line in content_lines(text):
         row = split(line)
         files = [n for n, field in enumerate(row) if is_frame(field)]
-        if not lines.rows and not files and not any(_LIKE_A_PATH.fullmatch(field[:200]) for field in row):
-            lines.header[:] = [field.lower() for field in row]
+        if not lines.rows and not files and not any(map(_is_like_a_path, row)):
+            lines.header[:] = (
+                split(titles_of(line).lower()) if re.search(r" [\[(]", line) else map(str.lower, row)
+            )
             continue
         if not files or (lines.rows and files != lines.columns):
             fault = f"has other columns than line {lines.numbers[0]}" if files else "names no frame's file"
-            raise ConfigError(f"{path}, line {number}: {line[:200]!r} {fault}", _FORM)
+            raise ConfigError(f"{path}, line {number}: {quoted(line[:200])} {fault}", _FORM)
         lines.columns[:] = files
         lines.numbers.append(number)
-        lines.rows.append(tuple(row[: files[-1] + 1]))
+        lines.rows.append(tuple(row))
     if not lines.rows:
         raise ConfigError(f"{path}, line 1: the list names no frame's file", _FORM)
-    return lines if len(lines.header) > lines.columns[-1] else replace(lines, header=[])
+    # A comment may name the columns too.
+    above = text.split("\n", lines.numbers[0])[: lines.numbers[0] - 1]
+    cells = (split(titles_of(line[:2000]).lower()) for line in above[:-30:-1])
+    titles = list_times.titles_among([each for each in cells if len(each) == len(lines.rows[0])])
+    return replace(lines, header=lines.header if len(lines.header) > lines.columns[-1] else [], titles=titles)
+
+
+def _is_like_a_path(field: str) -> bool:
+    return bool(_LIKE_A_PATH.fullmatch(field[:200])) or is_unread_picture(field)
 
 
 def _splitter(sample: list[str], finders: Iterable[_Finder]) -> Callable[[str], list[str]]:
@@ -116,8 +128,8 @@ def _splitter(sample: list[str], finders: Iterable[_Finder]) -> Callable[[str], 
 
 
 def _split_at(separator: str, line: str) -> list[str]:
-    quoted = '"' in line and len(line) < csv.field_size_limit()
-    fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if quoted else None
+    in_quotes = '"' in line and len(line) < csv.field_size_limit()
+    fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if in_quotes else None
     return [field.strip() for field in fields or line.split(separator)]
 
 
@@ -130,7 +142,7 @@ def _split_after_files(line: str) -> list[str]:
     fields = [""]
     for word in line.split(" "):
         fields[-1] = f"{fields[-1]} {word}".lstrip()
-        if is_frame(word) or ("." in word and _TIME.fullmatch(fields[-1])):
+        if is_frame(word) or ("." in word and list_times.is_time(fields[-1])):
             fields.append("")
     return fields
 
@@ -199,7 +211,9 @@ def _assign(lines: _Lines, finders: dict[str, _Finder], config: Config) -> dict[
             return dict(zip(names, best, strict=True))
     raise PairingError(
         f"{where}: nothing tells which column of files belongs to which stream",
-        f"Name them in order, as in pair.columns: [{', '.join(names)}]",
+        f"If {lines.rows[0][lines.columns[0]]} is {names[0]} and the rest follow in this order, "
+        f"set pair.columns: [{', '.join(names)}]",
+        "Otherwise name the streams in the order that their columns have.",
     )
 
 
@@ -210,15 +224,17 @@ def _fit(
     sample: list[tuple[str, ...]],
     header: list[str],
 ) -> tuple[int, int, int]:
-    def says(text: str) -> int:
-        """1 if the text speaks of this stream, -1 of another, and 0 of both or neither."""
-        ours = re.search(_WORDS_FOR.get(name, re.escape(name.lower())), text)
-        others = any(re.search(words, text) for other, words in _WORDS_FOR.items() if other != name)
-        return bool(ours) - others
-
+    says = partial(_says, name)
     title = header[column] if header else ""
     found = sum(find(row[column]) is not None for row in sample)
     return found, 2 if title == name.lower() else says(title), says(sample[0][column].lower())
+
+
+def _says(name: str, text: str) -> int:
+    """1 if the text speaks of this stream, -1 of another, and 0 of both or neither."""
+    ours = re.search(_WORDS_FOR.get(name, re.escape(name.lower())), text)
+    others = any(re.search(words, text) for other, words in _WORDS_FOR.items() if other != name)
+    return bool(ours) - others
 
 
 def _complete(
@@ -247,29 +263,40 @@ def _complete(
 
 
 def _listing(
-    name: str, lines: _Lines, column: int, paths: list[str], rows: list[int], config: Config
+    name: str,
+    lines: _Lines,
+    column: int,
+    paths: list[str],
+    rows: list[int],
+    config: Config,
+    findings: Findings,
 ) -> Listing:
     listing = of_paths(name, config.streams[name], lines.path, paths)
-    times = _times(lines, column)
-    return listing if times is None else replace(listing, times=times[rows] / SECONDS[config.pair.time_unit])
+    leading = list_times.leading_column(lines.rows, lines.header, column)
+    if leading is not None:
+        cells = list_times.cells_of(lines.rows, leading)
+        if fault := _no_time(lines, cells):
+            raise ConfigError(fault, "Write it as 12.345")
+        times = list_times.as_numbers(cells)[rows] / SECONDS[config.pair.time_unit]
+        # Only decimals with no exponent or sign mark a list as one that goes by time.
+        plain = not re.search("[-eE]", "".join(cells))
+        listing = replace(listing, times=times, leading_times=times if plain else None)
+    chosen = list_times.titled_column(lines.titles, lines.columns, column, partial(_says, name))
+    if chosen is None and leading is None and not lines.header:
+        chosen = list_times.untitled_column(lines.rows, lines.columns, column)
+    if chosen is None:
+        return listing
+    cells = list_times.cells_of(lines.rows, chosen)
+    if fault := _no_time(lines, cells):
+        if name == "img" or len(lines.columns) == 1:
+            findings.warn(f"{fault}, so the list gives no timestamps.\n  Write each as seconds, as in 12.345")
+        return listing
+    unit = time_unit(lines.titles[chosen]) if lines.titles else None
+    return replace(listing, times=list_times.as_numbers(cells)[rows] / SECONDS[unit or config.pair.time_unit])
 
 
-def _times(lines: _Lines, column: int) -> NDArray[np.float64] | None:
-    """The column before the files, if it holds times and not merely row numbers."""
-    if column == 0:
-        return None
-    fields = [row[column - 1] for row in lines.rows]
-    titled = bool(lines.header) and "time" in lines.header[column - 1]
-    # Whole numbers are times only if they are as long as Unix time.
-    timelike = sum(
-        bool(_TIME.fullmatch(field)) and (titled or len(field) > 9 or not field.isdecimal())
-        for field in fields
-    )
-    if 2 * timelike < len(fields):
-        return None
-    for number, field in zip(lines.numbers, fields, strict=True):
-        if not _TIME.fullmatch(field):
-            raise ConfigError(
-                f"{lines.path}, line {number}: {field[:40]!r} is not a time", "Write it as 12.345"
-            )
-    return np.array([float(field.replace(",", ".")) for field in fields])
+def _no_time(lines: _Lines, cells: list[str]) -> str | None:
+    for number, cell in zip(lines.numbers, cells, strict=True):
+        if not list_times.is_time(cell):
+            return f"{lines.path}, line {number}: {quoted(cell[:40])} is not a time"
+    return None

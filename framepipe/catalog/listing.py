@@ -14,7 +14,7 @@ from framepipe.catalog.names import decimal_times, distinctive, natural_order, s
 from framepipe.catalog.patterns import expand, not_found, scan, some
 from framepipe.catalog.source import Media
 from framepipe.catalog.stacks import stack_length
-from framepipe.catalog.video.index import VIDEO_SUFFIXES, VideoIndex
+from framepipe.catalog.video.index import HIDDEN, VIDEO_SUFFIXES, VideoIndex
 from framepipe.config.layer import absolute
 from framepipe.config.stream import Stream
 from framepipe.errors import ConfigError, DecodeError
@@ -26,7 +26,44 @@ MEDIA_OF_EXTENSION = {
     **dict.fromkeys(("exr", "pfm", "npy", "npz", "dpt", "flo"), Media.ARRAY),
     **dict.fromkeys((suffix[1:] for suffix in sorted(VIDEO_SUFFIXES)), Media.VIDEO),
 }
+_UNREAD_PICTURES = frozenset(
+    {
+        "heic",
+        "heif",
+        "hif",
+        "avif",
+        "jxl",
+        "jp2",
+        "j2k",
+        "jpf",
+        "jxr",
+        "gif",
+        "apng",
+        "tga",
+        "psd",
+        "hdr",
+        "dpx",
+    }
+    | {
+        "qoi",
+        "dds",
+        "pam",
+        "pbm",
+        "mpo",
+        "dng",
+        "cr2",
+        "cr3",
+        "nef",
+        "arw",
+        "orf",
+        "raf",
+        "rw2",
+        "pef",
+        "srw",
+    }
+)
 _UNKNOWN = 255
+_MOST_ASKED = 20
 _MOST_OPENED = 8
 
 
@@ -45,6 +82,8 @@ class Listing:
     """Seconds, where they come from a video or a list and not from the names."""
     clip_length: int | None = None
     video: VideoIndex | None = None
+    leading_times: NDArray[np.float64] | None = None
+    """Of a list: the plain numbers that stand right before its files, in `pair.time_unit`."""
 
     def __len__(self) -> int:
         return len(self.paths) if self.clip_length is None else self.clip_length
@@ -63,6 +102,21 @@ class Listing:
     def holds_clips(self) -> bool:
         return bool(self.media[0] >= Media.STACK)
 
+    @property
+    def is_timed(self) -> bool:
+        """Whether it goes by times, as a video or TUM's lists do. A column among others is too little."""
+        return self.video is not None or self.leading_times is not None or self.stem_times is not None
+
+    @cached_property
+    def hidden(self) -> int:
+        """How many pictures a video holds before its frame 0."""
+        if self.video is None or not len(self.video.packet_of):
+            return 0
+        packets = self.video.packets
+        return int(
+            ((packets["frame"] == HIDDEN) & (packets["pts"] < packets["pts"][self.video.packet_of[0]])).sum()
+        )
+
     def name(self, frame: int) -> str:
         return self.names[frame] if self.clip_length is None else f"{self.names[0]}#{frame}"
 
@@ -74,6 +128,7 @@ class Listing:
             names=[self.names[file] for file in files],
             media=self.media[list(files)],
             times=None if self.times is None else self.times[list(files)],
+            leading_times=None if self.leading_times is None else self.leading_times[list(files)],
         )
 
 
@@ -106,6 +161,7 @@ def list_stream(name: str, stream: Stream, root: str, warn: Callable[[str], None
     if (media == _UNKNOWN).all():
         raise _no_frames(name, path, names, folders)
     if (media == _UNKNOWN).any():
+        _tell_left_out(listing.take(np.flatnonzero(media == _UNKNOWN).tolist()), warn)
         listing = listing.take(np.flatnonzero(media != _UNKNOWN).tolist())
         listing = replace(listing, names=distinctive(listing.paths))
     return _one_sort(_with_stacks(listing, stream), warn)
@@ -135,6 +191,19 @@ def is_frame(name: str) -> bool:
     """Whether a file's extension is that of a frame or a clip."""
     _, dot, extension = name.rpartition(".")
     return bool(dot) and extension.lower() in MEDIA_OF_EXTENSION
+
+
+def is_unread_picture(name: str) -> bool:
+    """Whether a file's extension is that of a picture, but of a kind that no decoder reads."""
+    return os.path.splitext(name)[1][1:].lower() in _UNREAD_PICTURES and not is_frame(name)
+
+
+def unread_warning(where: str, names: list[str]) -> str:
+    kinds = ", ".join(dict.fromkeys(os.path.splitext(name)[1][1:].upper() for name in names))
+    return (
+        f"'{where}' holds pictures of a kind that is not read ({kinds}). Left out: {some(names)}\n"
+        "  To use them, convert them to PNG or JPEG."
+    )
 
 
 def media_of(names: Sequence[str]) -> NDArray[np.uint8]:
@@ -179,6 +248,17 @@ def _listed(name: str, entries: Sequence[str], root: str) -> list[str]:
             raise not_found(name, path, _RELATIVE)
         paths += files
     return paths
+
+
+def _tell_left_out(others: Listing, warn: Callable[[str], None]) -> None:
+    """Of the files that are no frames, name those that may have been meant as such."""
+    if unread := list(filter(is_unread_picture, others.names)):
+        warn(f"{others.stream}: {unread_warning(others.where, unread)}")
+    # A series of notes or poses is not asked about, since each question is a call to the file system.
+    kinds = Counter(os.path.splitext(path)[1] for path in others.paths)
+    rare = [path for path in others.paths if kinds[os.path.splitext(path)[1]] <= _MOST_ASKED][:_MOST_ASKED]
+    if odd := [f"'{path}'" for path in rare if storage.kind_of(path) not in ("file", "folder")]:
+        warn(f"{others.stream}: left out as a pipe, a device, or a looping or broken link: {some(odd)}")
 
 
 def _with_stacks(listing: Listing, stream: Stream) -> Listing:

@@ -29,17 +29,19 @@ class Match:
 def match(img: Listing, other: Listing, pair: Pair) -> Match:
     """Pair by `pair.by`; for `auto`, by the first rule that applies."""
     offset, offset_s = pair.offsets(other.stream)
-    rule = _first_that_applies(img, other, offset) if pair.by == "auto" else pair.by
+    rule = _first_that_applies(img, other, pair) if pair.by == "auto" else pair.by
     if offset and rule in ("name", "time"):
         remedy = "pair.offset_s" if rule == "time" else "pair.by: number"
         raise PairingError(
             f"pair.offset is {offset}, but {other.stream} is paired by {rule}, which takes none",
-            f"Use {remedy}, or pair.by: order",
+            f"Remove it, or use {remedy}",
         )
     if offset_s and rule != "time":
         raise PairingError(
-            f"pair.offset_s is {offset_s}, but {other.stream} is paired by {rule}", "Set pair.by: time"
+            f"pair.offset_s is {offset_s}, but {other.stream} is paired by {rule}",
+            "If the names hold times and not frame numbers, set pair.by: time. Otherwise remove it.",
         )
+    offset = offset or hidden_offset(img, other, pair)
     if rule == "order":
         partner = np.arange(len(img)) + offset
         return Match(rule, np.where((partner >= 0) & (partner < len(other)), partner, ABSENT))
@@ -47,14 +49,55 @@ def match(img: Listing, other: Listing, pair: Pair) -> Match:
         ours, theirs = needed_times(img, pair), needed_times(other, pair)
         for listing, times in ((img, ours), (other, theirs)):
             if listing.clip_length is None and (np.diff(np.sort(times)) == 0).any():
-                _refuse_twins(listing, times.tolist(), "time")
+                _refuse_twins(listing, times.tolist(), "time", (img, other))
         return Match(rule, closest_first(ours + offset_s, theirs, pair.tolerance_s))
     if rule == "name":
         return Match(rule, _join(img, _name_keys(img), other, _name_keys(other), rule))
     numbers, other_numbers = frame_numbers(img, other), frame_numbers(other, img)
+    if _repeat_in_folders(img, numbers, other, other_numbers):
+        folders, numbers = names.folder_numbers(img.stems)
+        other_folders, other_numbers = names.folder_numbers(other.stems)
+        if set(folders).isdisjoint(other_folders):
+            folders, other_folders = names.only_numbers(folders), names.only_numbers(other_folders)
+        return Match(
+            rule,
+            _join(
+                img, _within(folders, numbers, 0), other, _within(other_folders, other_numbers, offset), rule
+            ),
+        )
     if offset:
         other_numbers = [None if number is None else number - offset for number in other_numbers]
     return Match(rule, _join(img, numbers, other, other_numbers, rule))
+
+
+def hidden_offset(img: Listing, other: Listing, pair: Pair) -> int:
+    """The offset that `pair.count_hidden` stands for, where no other is set."""
+    if not pair.count_hidden or pair.offsets(other.stream)[0] or img.hidden == other.hidden:
+        return 0
+    offset = img.hidden - other.hidden
+    # The files of the hidden pictures may have been removed, to make the counts agree.
+    removed = pair.by in ("auto", "order") and constant_offset(img, other) == offset
+    return 0 if removed else offset
+
+
+def order_advice(img: Listing, other: Listing) -> str:
+    """For names that give no pairs. Order is offered only if neither the counts nor the names deny it."""
+    if all(
+        re.search("[0-9]{10}", side.stems[0]) and not re.search("0{6}", side.stems[0])
+        for side in (img, other)
+    ):
+        return "If the names hold times, set pair.by: time, and pair.time_unit if they are not seconds."
+    ours, theirs = (names.only_numbers(side.stems) for side in (img, other))
+    place = {numbers: n for n, numbers in enumerate(theirs) if numbers}
+    steps = [np.diff([number or 0 for number in frame_numbers(side)]) == 1 for side in (img, other)]
+    shifted = constant_offset(img, other) is not None
+    denied = len(img) != len(other) or any(place.get(numbers, n) != n for n, numbers in enumerate(ours))
+    if not shifted and (denied or (steps[0].any() and steps[1].any() and (steps[0] != steps[1]).any())):
+        return "Their order does not pair them either. Name the files that belong together in pair.list."
+    ends = " and ".join(
+        dict.fromkeys(f"{img.name(n)} belongs with {other.name(n)}" for n in (0, len(img) - 1))
+    )
+    return f"If {ends}, and so on in every stream, set pair.by: order"
 
 
 def frame_numbers(listing: Listing, like: Listing | None = None) -> Sequence[int | None]:
@@ -105,16 +148,37 @@ def needed_times(listing: Listing, pair: Pair) -> NDArray[np.float64]:
     return times
 
 
-def _first_that_applies(img: Listing, other: Listing, offset: int) -> Rule:
+def _first_that_applies(img: Listing, other: Listing, pair: Pair) -> Rule:
     if img.clip_length is not None or other.clip_length is not None or len(img) == len(other) == 1:
         return "order"
-    if all(side.times is not None or side.stem_times is not None for side in (img, other)):
+    if img.is_timed and other.is_timed:
         return "time"
+    offset, offset_s = pair.offsets(other.stream)
+    ours, theirs = own_times(img, pair), own_times(other, pair)
+    if ours is not None and theirs is not None and not offset:
+        # A time that is one column among others may be on any clock, or too coarse to tell frames apart.
+        distinct = all(len(np.unique(times)) == len(times) for times in (ours, theirs))
+        met = (closest_first(ours + offset_s, theirs, pair.tolerance_s) != ABSENT).sum()
+        if distinct and 2 * met > min(len(img), len(other)):
+            return "time"
     if not offset and (
         img.stems[0] == other.stems[0] or not set(_name_keys(img)).isdisjoint(_name_keys(other))
     ):
         return "name"
     return "number"
+
+
+def _repeat_in_folders(
+    img: Listing, ours: Sequence[int | None], other: Listing, theirs: Sequence[int | None]
+) -> bool:
+    """Whether both sides span folders, and one number is too little to tell their files apart."""
+    in_folders = all(side.clip_length is None and "/" in side.stems[0] for side in (img, other))
+    return in_folders and any(len(set(numbers)) < len(numbers) for numbers in (ours, theirs))
+
+
+def _within(folders: list[str], numbers: Sequence[int | None], offset: int) -> list[str | None]:
+    pairs = zip(folders, numbers, strict=True)
+    return [None if number is None else f"{folder}/{number - offset}" for folder, number in pairs]
 
 
 def _name_keys(listing: Listing) -> list[str]:
@@ -131,17 +195,19 @@ def _join(
 ) -> NDArray[np.int64]:
     distinct = set(ours)
     if len(distinct) < len(ours):
-        _refuse_twins(img, ours, what)
+        _refuse_twins(img, ours, what, (img, other))
     if ours == theirs and None not in distinct:
         return np.arange(len(ours))
     frame_of = dict(zip(theirs, range(len(theirs)), strict=True))
     if len(frame_of) < len(theirs):
-        _refuse_twins(other, theirs, what)
+        _refuse_twins(other, theirs, what, (img, other))
     frame_of.pop(None, None)
     return np.array([frame_of.get(key, ABSENT) for key in ours], np.int64)
 
 
-def _refuse_twins(listing: Listing, keys: Sequence[Hashable], what: str) -> None:
+def _refuse_twins(
+    listing: Listing, keys: Sequence[Hashable], what: str, sides: tuple[Listing, Listing]
+) -> None:
     twin = next((key for key, times in Counter(keys).items() if times > 1 and key is not None), None)
     if twin is None:
         return
@@ -149,12 +215,9 @@ def _refuse_twins(listing: Listing, keys: Sequence[Hashable], what: str) -> None
     alike, timed = names.glob_like(one) == names.glob_like(two), re.search(r"[0-9]\.[0-9]", one)
     raise PairingError(
         f"Two files of {listing.stream} in '{listing.where}' have the {what} {twin}: {one} and {two}",
-        f"Choose this stream's files with a glob, such as '{names.glob_like(one)}'.",
+        *([] if alike else [f"Choose this stream's files with a glob, such as '{names.glob_like(one)}'."]),
         *(["For a sequence from each folder, put the glob in root."] if "/" in one else []),
         *(["If the names hold times, set pair.by: time"] if what == "number" and timed else []),
-        *(
-            ["If the files belong together in order, set pair.by: order"]
-            if alike and what == "number"
-            else []
-        ),
+        *([order_advice(*sides)] if alike and what == "number" and not timed else []),
+        *(["Remove one of them."] if alike and what != "number" else []),
     )

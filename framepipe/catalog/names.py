@@ -5,6 +5,7 @@ Each function takes a whole folder's names at once, since a folder may hold a mi
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import count
 
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 
 _DIGITS = re.compile(r"([0-9]+)")
 _DECIMAL = re.compile(r"[0-9]+\.[0-9]+")
+# Not a part of a date or a version, such as 2024.1.15.
+_LONE_DECIMAL = re.compile(r"(?<![0-9])(?<![0-9]\.)([0-9]+)\.([0-9]+)(?!\.?[0-9])")
 _ZEROES = str.maketrans("123456789", "000000000")
 
 
@@ -30,6 +33,12 @@ def natural_order(names: Sequence[str]) -> list[str]:
     if len(outlines) == 1 and (outline := outlines.pop()).count("0") == 1:
         start, after = outline.index("0"), len(outline) - outline.index("0") - 1
         return sorted(ordered, key=lambda name: int(name[start : len(name) - after]))
+    if width := _fraction_width(ordered, shapes):
+        padded = {
+            name: _LONE_DECIMAL.sub(lambda found: f"{found[1]}.{found[2]:0<{width}}", name)
+            for name in ordered
+        }
+        return sorted(ordered, key=lambda name: _DIGITS.sub(_sortable, padded[name].casefold()))
     # Each number becomes text that sorts as it would, which takes far less memory than a tuple a name.
     return sorted(ordered, key=lambda name: _DIGITS.sub(_sortable, name.casefold()))
 
@@ -76,6 +85,28 @@ def nth_numbers(stems: Sequence[str], place: int) -> list[int | None]:
     return [int(digits) if digits else None for digits in pattern.findall(f"/{joined}")]
 
 
+def folder_numbers(stems: Sequence[str]) -> tuple[list[str], list[int | None]]:
+    """Each stem's folder, and the first number that varies among the names in that folder."""
+    split = [stem.rpartition("/") for stem in stems]
+    inside = defaultdict(list)
+    for folder, _, name in split:
+        inside[folder].append(name)
+    found = {folder: varying_numbers(names) for folder, names in inside.items()}
+    usual = next((place for _, place in found.values() if place is not None), None)
+    numbers = {}
+    for folder, (own, place) in found.items():
+        if place is None:  # Nothing varies in a lone name.
+            names = inside[folder]
+            own = [last_number(name) for name in names] if usual is None else nth_numbers(names, usual)
+        numbers[folder] = iter(own)
+    return [folder for folder, _, _ in split], [next(numbers[folder]) for folder, _, _ in split]
+
+
+def only_numbers(names: Sequence[str]) -> list[str]:
+    """Each name as its numbers alone, without their padding."""
+    return ["_".join(digits.lstrip("0") or "0" for digits in _DIGITS.findall(name)) for name in names]
+
+
 def last_number(stem: str) -> int | None:
     """The last number in a stem, if it has any."""
     numbers = _DIGITS.findall(stem)
@@ -111,6 +142,23 @@ def shared_length(rows: Sequence[str] | Sequence[list[str]]) -> int:
     """The length of the beginning that all `rows` have in common."""
     first, last = min(rows), max(rows)
     return next((n for n, part in enumerate(first) if part != last[n]), len(first))
+
+
+def _fraction_width(names: Sequence[str], shapes: set[str]) -> int | None:
+    """The most digits behind a point, if the names hold decimals and not two counters, as take1.10 does."""
+    widths = {len(fraction) for shape in shapes for _, fraction in _LONE_DECIMAL.findall(shape)}
+    if len(widths) < 2:
+        return None
+    numbers = {found for name in names for found in _LONE_DECIMAL.findall(name)}
+    longer = [fraction for _, fraction in numbers if len(fraction) > min(widths)]
+    # A counter is padded no further than its shortest, and a decimal is cut short at its last zeros.
+    if any(fraction[0] == "0" for fraction in longer):
+        return max(widths)
+    if any(fraction[-1] == "0" for fraction in longer):
+        return None
+    steps = np.diff(sorted(float(".".join(number)) for number in numbers))
+    even = len(steps) > 1 and steps.max() < 1.2 * steps.min()
+    return max(widths) if even or all(len(whole) > 4 and whole[0] != "0" for whole, _ in numbers) else None
 
 
 def _shapes(names: Sequence[str]) -> set[str]:

@@ -11,8 +11,9 @@ from framepipe.catalog import names
 from framepipe.catalog.catalog import ABSENT
 from framepipe.catalog.findings import Findings
 from framepipe.catalog.listing import Listing
-from framepipe.catalog.match import Match, constant_offset, match, needed_times
+from framepipe.catalog.match import Match, hidden_offset, match, needed_times
 from framepipe.catalog.patterns import some
+from framepipe.catalog.remedies import DROP, remedy
 from framepipe.config.pair import Pair
 from framepipe.config.schema import Config
 from framepipe.errors import PairingError
@@ -41,10 +42,13 @@ def pair_streams(
             lacking[-1] = False  # The last frame has no next one to flow to.
         # A list takes some of the images on purpose, so the other streams' leftovers mean nothing.
         unused = np.zeros(len(other), bool) if aligned and found.rule != "order" else _unused(found, other)
-        if lacking.any() or unused.any():
-            _settle_orphans(img, other, found, lacking, unused, config, findings)
         rows[name] = found.partner
         whole &= ~lacking
+        if found.rule in ("order", "number") and (hidden := hidden_offset(img, other, config.pair)):
+            # What belongs with a hidden picture can have no partner.
+            (unused if hidden > 0 else lacking)[: abs(hidden)] = False
+        if lacking.any() or unused.any():
+            _settle_orphans(img, other, found, lacking, unused, config, findings)
     kept = np.flatnonzero(whole)
     if config.pair.by == "time" and img.times is None and isinstance(config.img.path, str) and not aligned:
         # Names alone would put frame_1.5 before frame_1.25.
@@ -73,21 +77,19 @@ def _settle_orphans(
         *_orphans(other, unused, f"{name} frames", "image"),
         f"Matched by {found.rule} against '{other.where}' ({len(other):,} frames).",
     ]
-    if found.rule == "order" and not pair.offsets(name)[0]:
+    if found.rule == "order" and not pair.offsets(name)[0] and not hidden_offset(img, other, pair):
         counts = f"'{img.where}' has {len(img):,} frames, but '{other.where}' has {len(other):,}"
         lines = [f"{counts}, and by order the counts must agree", *lines[:-1]]
     if found.rule == "time":
         _refuse_numbers_as_times(img, other, pair)
     none = bool((found.partner == ABSENT).all())
-    remedy = (
-        _time_remedy(img, other, pair) if found.rule == "time" else _other_rule(img, other, found, config)
-    )
+    advice = remedy(img, other, found, config)
     if not none and (found.rule == "time" or pair.unmatched == "drop"):
-        findings.warn("\n  ".join([*lines, "They are dropped.", *([remedy] if remedy else [])]))
+        findings.warn("\n  ".join([*lines, "They are dropped.", *([advice] if advice else [])]))
     elif none:
-        raise PairingError(*lines, remedy or "If the files belong together in order, set pair.by: order")
+        raise PairingError(*lines, advice or "Check pair.offset.")
     else:
-        findings.fault(PairingError(*lines, remedy or "To go on without them, set pair.unmatched: drop"))
+        findings.fault(PairingError(*lines, advice or DROP))
 
 
 def _orphans(listing: Listing, orphaned: NDArray[np.bool_], what: str, partner: str) -> list[str]:
@@ -98,44 +100,18 @@ def _orphans(listing: Listing, orphaned: NDArray[np.bool_], what: str, partner: 
     return [line] if len(frames) else []
 
 
-def _other_rule(img: Listing, other: Listing, found: Match, config: Config) -> str | None:
-    """The setting under which every frame would have its partner, if there is one."""
-    if found.rule == "order":
-        if img.video and other.video and len(img) != len(other) and config.pair.unmatched != "drop":
-            return "Set pair.by: time if their rates differ, or pair.unmatched: drop to end with the shorter."
-        return None
-    one_short = config.streams[other.stream].kind == "flow" and len(other) == len(img) - 1
-    offset = constant_offset(img.take(range(len(other))) if one_short and not img.holds_clips else img, other)
-    if offset is None:
-        return None
-    if offset == 0 and not config.pair.offsets(other.stream)[0]:
-        return "Their numbers all match, so set pair.by: number"
-    key = "pair.offset" if len(config.streams) == 2 else f"pair.offset.{other.stream}"
-    rule = " and pair.by: number" if config.pair.by == "name" else ""
-    return f"The counts agree. If {img.name(0)} belongs with {other.name(0)}, set {key}: {offset}{rule}"
-
-
-def _time_remedy(img: Listing, other: Listing, pair: Pair) -> str | None:
-    ours, theirs = needed_times(img, pair), needed_times(other, pair)
-    if (match(img, other, pair).partner != ABSENT).any():
-        return f"A pair may be {pair.tolerance_s:g} s apart: pair.tolerance_s."
-    return (
-        f"The images run from {np.nanmin(ours):.3f} to {np.nanmax(ours):.3f} s, and {other.stream} from "
-        f"{np.nanmin(theirs):.3f} to {np.nanmax(theirs):.3f} s. Set pair.offset_s, pair.time_unit, or a "
-        f"pair.tolerance_s above {pair.tolerance_s:g}."
-    )
-
-
 def _refuse_numbers_as_times(img: Listing, other: Listing, pair: Pair) -> None:
     """Read as seconds, the numbers of a video's extracted frames would pair frame 30 with file 1."""
     for clip, files in ((img, other), (other, img)):
-        if not clip.video or files.video or len(files) != len(clip):
+        if not clip.video or files.video:
             continue
-        if (np.diff(needed_times(files, pair)) == 1).all():
+        times, seconds = needed_times(files, pair), float(np.ptp(clip.video.timestamps))
+        one_each = len(files) == len(clip) and (np.diff(times) == 1).all()
+        if one_each or ((times % 1 == 0).all() and 2 * seconds + 1 < np.ptp(times) <= len(clip)):
             raise PairingError(
-                f"'{files.where}' has a file for each frame of '{clip.where}', and their names count frames, "
-                f"not seconds: {files.name(0)}, {files.name(len(files) - 1)}",
-                "Remove pair.by: time, to pair them in order.",
+                f"The names in '{files.where}' count frames of '{clip.where}', not seconds: "
+                f"{files.name(0)}, {files.name(len(files) - 1)}",
+                "Remove pair.by: time",
             )
 
 

@@ -3,6 +3,7 @@
 import fnmatch
 import os
 import re
+import sys
 from collections.abc import Callable
 from difflib import get_close_matches
 from pathlib import PurePath
@@ -15,6 +16,7 @@ _SPECIAL = re.compile(r"[*?\[]|\{.*,.*\}|%[0-9]*d")
 _NUMBER = re.compile(r"%%|%([0-9]{0,3})d")
 _CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _MAX_CHOICES = 256
+_IGNORE_CASE = sys.platform == "win32"
 # What Windows, macOS and file servers leave in folders. Names that start with a dot go too.
 _LITTER = frozenset({"Thumbs.db", "desktop.ini", "__MACOSX", "@eaDir", "$RECYCLE.BIN"})
 
@@ -105,7 +107,7 @@ def _matcher(part: str) -> Callable[[str], object]:
     readings = [part]
     while len(readings) < _MAX_CHOICES and any(map(_CHOICE.search, readings)):
         readings = [each for reading in readings for each in _choices(reading)]
-    return re.compile("|".join(map(_regex, readings))).match
+    return re.compile("|".join(map(_regex, readings)), re.IGNORECASE if _IGNORE_CASE else 0).match
 
 
 def _choices(part: str) -> list[str]:

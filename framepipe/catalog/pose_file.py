@@ -1,10 +1,14 @@
-"""The poses in one text file. Its form is told from the lengths of its rows."""
+"""The poses in one text file. Its form is told from its header, or else from the lengths of its rows."""
 
+import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from framepipe.catalog.header import Header, headers, is_doubtful, time_unit
+from framepipe.catalog.listing import is_frame
+from framepipe.catalog.pose_columns import MATRIX, PINHOLE, POSITION, QUATERNION, pose_roles
 from framepipe.catalog.rigid import Floats, from_quaternions
 from framepipe.catalog.table import Table, read_table
 
@@ -12,7 +16,11 @@ _FORMS = (
     "A pose is a line of 'x y z qx qy qz qw' or of a flat 3x4 or 4x4 matrix, each after an optional time; "
     "or a 4x4 matrix on four lines, below an optional line of a Redwood log."
 )
-_COLUMNS = (("x", "tx"), ("y", "ty"), ("z", "tz"), ("qx",), ("qy",), ("qz",), ("qw",))
+_NAME_THEM = (
+    "Name the columns x y z qx qy qz qw, in the order that they have, and any time or frame. "
+    "Angles are not read: convert them to a quaternion."
+)
+_FLAT = {7: POSITION + QUATERNION, 12: MATRIX, 16: MATRIX}
 
 
 @dataclass(frozen=True)
@@ -23,11 +31,39 @@ class PoseFile:
     times: Floats | None = None
     numbers: Floats | None = None
     """The frame that each pose says it belongs to."""
+    files: list[str] | None = None
+    """Or the image's file."""
+    time_unit: str | None = None
+    """As the header states it."""
+    trajectory: bool = True
+    """Whether its times lead a bare pose or are called times, and are not one column among others."""
+    pinholes: Floats | None = None
+    """`[n,4]`: each frame's fx, fy, cx and cy."""
+    warning: str | None = None
 
 
 def read_poses(path: str) -> PoseFile:
     table = read_table(path)
-    widths = [len(row) for row in table.rows]
+    width = table.width()
+    found = list(headers(table, pose_roles)) if width >= 7 else []
+    understood = [each for each in found if each.has(*_FLAT[7]) or each.has(*MATRIX)]
+    if understood:
+        # Where the titles may lie over the columns in two ways, the wrong one gives no rotations.
+        ways = {tuple(each.roles): each for each in understood[::-1] if each.line == understood[0].line}
+        read = [
+            _by_header(table, each) for each in ([understood[0]] if understood[0].exact else ways.values())
+        ]
+        file = max(read[::-1], key=lambda each: np.isfinite(each.poses).sum())
+    else:
+        file = _by_position(table, found)
+    ends = range(width) if understood else (0, -1)
+    names = (table.names(column) for column in ends)
+    return replace(file, files=next((each for each in names if each and is_frame(each[0])), None))
+
+
+def by_position(table: Table) -> PoseFile:
+    """The poses, whatever stands above them."""
+    widths = [len(row) for row in table.plain()]
     if widths in ([4] * 3, [4, 4, 4, 3, 3, 3], [4, 4, 4, 4, 3, 3, 3]):
         # One frame's pose, with its intrinsics perhaps below.
         return PoseFile(table, _matrices(np.array(table.rows[: widths.count(4)]).reshape(1, -1)))
@@ -39,18 +75,44 @@ def read_poses(path: str) -> PoseFile:
         return PoseFile(table, np.array(rows).reshape(-1, 4, 4))
     _demand(table, [usual])
     values = np.array(table.rows)
-    # A header may have a word before the columns' names, or lack one for a column of row numbers.
-    from_left = dict(zip(table.header, values.T, strict=False))
-    from_right = dict(zip(table.header[::-1], values.T[::-1], strict=False))
-    if named := [each for columns in (from_left, from_right) if (each := _by_header(table, columns, values))]:
-        return max(named, key=lambda each: np.isfinite(each.poses).sum())
-    if {"qx", "qy", "qz"} <= set(table.header) and "qw" not in table.header[: usual + 1]:
-        raise table.fault(0, "there is no number for qw", _FORMS)
-    if usual not in (7, 8, 12, 13, 16, 17):
+    if usual not in _FLAT and usual - 1 not in _FLAT:
         raise table.fault(0, f"found {usual} numbers, which is no known form of pose", _FORMS)
-    times = _finite(table, values[:, 0]) if usual in (8, 13, 17) else None
+    times = None if usual in _FLAT else _finite(table, values[:, 0])
     values = values if times is None else values[:, 1:]
     return PoseFile(table, from_quaternions(values) if usual < 12 else _matrices(values), times)
+
+
+def _by_position(table: Table, found: list[Header]) -> PoseFile:
+    """As `by_position`, unless a header that is only partly understood says otherwise."""
+    if any(each.has("qx", "qy", "qz") and "qw" not in each.roles and each.exact for each in found):
+        raise table.fault(0, "there is no number for qw", _FORMS)
+    count = len(table.plain()[0])
+    timed = count - 1 in _FLAT
+    expected = ["time"] * timed + list(_FLAT.get(count - timed, ()))
+    header = next((each for each in found if is_doubtful(each, table)), None)
+    if header is None:
+        if found and count in (7, 8) and _says_w_first(found[-1].text):
+            raise found[-1].refusal(table, _NAME_THEM)
+        return by_position(table)
+    cells = table.mixed.get(0, ["0"] * count)
+    roles = [
+        role for role, cell in zip(header.roles, cells, strict=True) if cell and cell[-1] in "0123456789."
+    ]
+    stated = [(role, due) for role, due in zip(roles, expected, strict=False) if role]
+    # A bare x, or a w with its own name, may be the quaternion's.
+    if any(role != due and f"q{role}" != due and (role, due) != ("frame", "time") for role, due in stated):
+        raise header.refusal(table, _NAME_THEM)
+    file = by_position(table)
+    unit = time_unit(header.titles[0]) if timed else None
+    sure = sum(due != "time" for _, due in stated) == len(expected) - timed
+    return replace(file, time_unit=unit, warning=None if sure else header.warning(table, " ".join(expected)))
+
+
+def _says_w_first(text: str) -> bool:
+    letters = re.sub(r"[\W_q]", "", text.lower())
+    return ("wxyz" in letters or "scalarfirst" in letters) and not re.search(
+        "(?<!w)xyzw(?!xyz)|toxyzw", letters
+    )
 
 
 def _demand(table: Table, block: list[int]) -> None:
@@ -62,20 +124,35 @@ def _demand(table: Table, block: list[int]) -> None:
         raise table.fault(-1, "the file ends in the middle of a matrix", _FORMS)
 
 
-def _by_header(table: Table, column: dict[str, Floats], values: Floats) -> PoseFile | None:
+def _by_header(table: Table, header: Header) -> PoseFile:
     """Columns in any order, under a header that names them."""
-    parts = [next((column[name] for name in names if name in column), None) for names in _COLUMNS]
-    if any(part is None for part in parts):
-        return None
-    times = next((column[name] for name in column if "time" in name or "stamp" in name), None)
-    if times is None and values.shape[1] == 8 and "frame" not in column:
-        times = values[:, 0]
-    return PoseFile(
+
+    def columns(*roles: str) -> Floats:
+        return np.array([table.column(header.roles.index(role)) for role in roles]).T
+
+    parts = _FLAT[7] if header.has(*_FLAT[7]) else MATRIX
+    poses = from_quaternions(columns(*parts)) if len(parts) == 7 else _matrices(columns(*parts))
+    numbered = "frame" in header.roles and not table.names(header.roles.index("frame"))
+    file = PoseFile(
         table,
-        from_quaternions(np.array(parts).T),
-        None if times is None else _finite(table, times),
-        _finite(table, column["frame"]) if "frame" in column else None,
+        poses,
+        numbers=_finite(table, columns("frame")[:, 0]) if numbered else None,
+        pinholes=columns(*PINHOLE) if header.has(*PINHOLE) else None,
     )
+    # One more column, in front of the pose, is its time whatever it is called.
+    first = next(n for n, cell in enumerate(table.mixed.get(0, ["0"])) if cell)
+    leads = (
+        len(table.rows[0]) - 1 in _FLAT and header.roles[first] in (None, "time") and not table.names(first)
+    )
+    if "time" not in header.roles and not leads:
+        return file
+    column = header.roles.index("time") if "time" in header.roles else first
+    title, times = header.titles[column], _finite(table, table.column(column))
+    fractions = [n for n, each in enumerate(header.titles) if n != column and time_unit(each) == "ns"]
+    if fractions and time_unit(title) == "s":
+        times = times + _finite(table, table.column(fractions[0])) / 1e9
+    trajectory = leads or bool(re.search("time|stamp", title.lower()))
+    return replace(file, times=times, time_unit=time_unit(title), trajectory=trajectory)
 
 
 def _finite(table: Table, keys: Floats) -> Floats:

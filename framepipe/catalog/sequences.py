@@ -69,6 +69,21 @@ def find_sequences(config: Config, findings: Findings) -> Iterator[Sequence]:
                 yield Sequence(name, root, listings, pair_streams(listings, config, findings, aligned))
 
 
+def without_absent(config: Config) -> Config:
+    """`config` without the optional streams that no root has."""
+    if not any(stream.optional for stream in config.extra.values()):
+        return config
+    found = map(expand, config.roots)
+    roots = [root for clips, folders in found for root in folders or map(os.path.dirname, clips)]
+
+    def is_there(stream: Stream) -> bool:
+        paths = [stream.path] if isinstance(stream.path, str) else stream.path
+        return any(any(expand(absolute(path, root))) for root in roots for path in paths)
+
+    extra = {name: stream for name, stream in config.extra.items() if not stream.optional or is_there(stream)}
+    return config.model_copy(update={"extra": extra})
+
+
 def _roots(config: Config, findings: Findings) -> list[str]:
     roots = []
     for path in config.roots:
@@ -166,6 +181,6 @@ def _open(listing: Listing, stream: Stream, videos: Indexes) -> Listing:
         length = stack_length(path, stream)
         if length is None:
             raise DecodeError(f"'{path}' is one frame, among stacks of frames", "Leave it out with a glob.")
-        return replace(listing, where=path, times=None, clip_length=length)
+        return replace(listing, where=path, times=None, leading_times=None, clip_length=length)
     video = videos[path, stream.track].result()
     return replace(listing, where=path, times=video.timestamps, clip_length=len(video), video=video)

@@ -32,7 +32,7 @@ _NUMBERS = re.compile(r"[<>|](b1|[iu][1248]|f[248])")
 _USUAL_KEYS = {
     "image": ("img", "image", "images", "rgb", "frames"),
     "depth": ("depth", "depths"),
-    "flow": ("flow", "flows"),
+    "flow": ("flow", "flows", "flow_fwd"),
     "mask": ("mask", "masks"),
 }
 

@@ -16,16 +16,20 @@ from framepipe.survey.wording import counted
 if TYPE_CHECKING:
     from framepipe.survey.draft import Draft
 
+_MAX_WARNINGS = 5
+
 
 def init(
-    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="The folder that holds the data.")],
+    folder: Annotated[
+        str, typer.Argument(metavar="FOLDER", help="The folder that holds the data, or one clip.")
+    ],
     path: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="The .yaml file. Default: print it.")
     ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Look at a folder, and write a commented YAML file for it."""
+    """Look at a folder or a clip, and write a commented YAML file for it."""
     target = os.path.abspath(os.path.expanduser(path or "printed.yaml"))
     if not target.lower().endswith((".yaml", ".yml")):
         raise ConfigError(f"'{path}' does not end in .yaml or .yml.", "Try -o pipeline.yaml")
@@ -42,6 +46,8 @@ def init(
         output.report({"path": path, **asdict(draft)}, _summary(draft, path or ""), as_json=as_json)
     else:
         output.print_file(draft.text)
+    for warning in draft.warnings[:_MAX_WARNINGS]:
+        output.note(f"Warning: {warning}")
     for fault in draft.faults:
         output.note(f"Warning: the pipeline does not run yet. {fault}")
 

@@ -25,6 +25,8 @@ class Intrinsics(Model):
     """The principal point's row."""
     optional: bool = False
     """Go on without intrinsics if no sequence has the file."""
+    per_frame: bool = False
+    """Give each frame its own, where the file of poses has the columns fx, fy, cx and cy."""
 
     @model_validator(mode="before")
     @classmethod

@@ -9,7 +9,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from framepipe.config.layer import Keys, Layer
-from framepipe.config.text import quoted
 from framepipe.config.vocabulary import advice_for, dotted
 from framepipe.config.yaml_keys import Key
 from framepipe.errors import ConfigError
@@ -19,7 +18,7 @@ MAX_SHOWN = 8
 
 class _Short(reprlib.Repr):
     def repr_str(self, x: str, level: int) -> str:
-        return quoted(x if len(x) <= self.maxstring else f"{x[:60]}...{x[-57:]}")
+        return super().repr_str(x, level).replace("\\\\", "\\")  # a Windows path as it was written
 
 
 _SHORT = _Short()

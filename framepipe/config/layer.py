@@ -80,9 +80,9 @@ def _still_meant(name: str, base: Keys, over: Keys) -> Keys:
     numbers = {"fx", "fy", "cx", "cy"}
     if name in ("intrinsics", "poses") and over.keys() & {"path", *numbers}:
         # A file and numbers replace one another, and a file that is asked for by name must exist.
-        gone = {"optional", *numbers} if "path" in over else {"path"}
+        gone = {"per_frame", *({"optional", *numbers} if "path" in over else {"path"})}
         return {key: value for key, value in base.items() if key not in gone}
-    return base
+    return {key: value for key, value in base.items() if key != "optional" or "path" not in over}
 
 
 def _plain(value: Any, depth: int = 0) -> Any:

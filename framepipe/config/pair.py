@@ -24,6 +24,8 @@ class Pair(Model):
     """Image `n` takes frame `n + offset` of the other streams; or an offset for each stream by name."""
     offset_s: Finite | dict[str, Finite] = 0.0
     """By time, the image at `t` takes the frame at `t + offset_s`; or an offset for each stream by name."""
+    count_hidden: bool = False
+    """The other streams and the poses also have the pictures that a video hides before its frame 0."""
     list: Path | None = None
     """A text file that names one sample's files on each line."""
     columns: tuple[str, ...] | None = None

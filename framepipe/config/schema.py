@@ -149,6 +149,8 @@ class Config(Model):
             return stream
         if stream.get("kind", kind) != kind:
             raise ValueError(f"is always of kind {kind}; a stream of another kind goes under extra")
+        if stream.get("optional"):
+            raise ValueError("is never optional; only a stream under extra may be")
         return {**stream, "kind": kind}
 
     @field_validator("extra")

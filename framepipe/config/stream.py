@@ -76,6 +76,8 @@ class Stream(Model):
     """The part of the upright frame to read: a half, or [x, y, width, height]."""
     track: _Index | _Name | None = None
     """The container's stream index, or its title. By default the first video stream."""
+    optional: bool = False
+    """For an extra stream: go on without it if no sequence has it."""
 
     @property
     def invalid_values(self) -> tuple[float, ...]:

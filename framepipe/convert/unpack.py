@@ -120,7 +120,8 @@ def _unscaled_rows(block: Block, stream: Stream) -> Faults:
 
 
 def _flow(block: Block, stream: Stream) -> Block:
-    if isinstance(stream.encoding, PackedFlow):
+    unpacked = block.pixels.is_floating_point() and block.pixels.shape[1] == 2  # a set may come in both forms
+    if isinstance(stream.encoding, PackedFlow) and not unpacked:
         return packing.flow(block, stream.encoding)
     if block.bits or block.pixels.shape[1] not in (2, 3):  # PFM and EXR add an unused third
         raise Refusal(

@@ -128,7 +128,7 @@ class Collator:
         if self._windowed:
             batch.padded = self._upload(samples.padded)
         if catalog.intrinsics is not None:
-            batch.intrinsics = self._upload(catalog.intrinsics[catalog.sequences(rows)])
+            batch.intrinsics = self._upload(catalog.intrinsics_at(rows))
         if catalog.poses is not None and catalog.pose_valid is not None:
             batch.pose, batch.pose_valid = (
                 self._upload(catalog.poses[rows]),

@@ -64,8 +64,8 @@ class Pipeline:
         return pipeline
 
     def _set_up(self, config: Config, catalog: Catalog | None = None) -> None:
-        self.config = config
         self.catalog = build_catalog(config) if catalog is None else catalog
+        self.config = config = self.catalog.narrowed(config)
         find_inputs(config, self.catalog)  # to refuse an impossible decoder now
         self.sampler = Schedule(config, self.catalog)
         """The order of the samples. Trainers look here for `set_epoch`."""

@@ -18,6 +18,12 @@ def describe(pipeline: Pipeline) -> dict[str, Any]:
     keys = config.model_dump(exclude=_FREE, exclude_defaults=True, warnings=False)
     for stream in (keys["img"], keys.get("depth", {}), *keys.get("extra", {}).values()):
         stream.pop("decoder", None)
+        stream.pop("optional", None)
+    # Presets set these for all captures. Where they make a difference, the data shows it.
+    if keys.get("pair", {}).pop("count_hidden", None) and not keys["pair"]:
+        del keys["pair"]
+    if pipeline.catalog.frame_intrinsics is None:
+        keys.get("camera", {}).get("intrinsics", {}).pop("per_frame", None)
     # With defaults left out, two transforms that take no values would look alike.
     keys["transforms"] = config.model_dump(include={"transforms"}, warnings=False)["transforms"]
     keys |= {

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe.catalog.catalog import Catalog
+from framepipe.catalog.earlier import is_earlier_fingerprint
 from framepipe.catalog.source import Media
 from framepipe.config.schema import Config, Shard
 from framepipe.errors import ConfigError
@@ -113,7 +114,10 @@ class Schedule:
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Start the next loop at a saved place, unless the data or the order has changed since."""
-        self._go_to(state.load(saved, self._settings(), self._fingerprint))
+        data = saved.get("data") if isinstance(saved, Mapping) else None
+        if not is_earlier_fingerprint(data, self._fingerprint, self._catalog, self._config):
+            data = self._fingerprint
+        self._go_to(state.load(saved, self._settings(), data))
 
     def _go_to(self, place: Place) -> None:
         self._next = self._reached = place

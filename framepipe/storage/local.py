@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import re
+import select
 import stat
 import sys
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,7 @@ _REASONS = {
     _BAD_NAME: "no file can have that name",
 }
 _TRIES = 3
+_PIPE_WAIT_MS = 2000
 _FILES_A_THREAD, _BYTES_A_THREAD = 64, 1 << 20  # less would not repay a thread's start
 _EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z0-9]{2,3}$")
 
@@ -53,7 +55,7 @@ class LocalStore(Store):
         return os.path.realpath(_checked(path))
 
     def open(self, path: str) -> BufferedIOBase:
-        return open(_checked(path), "rb")
+        return open(_checked(path), "rb", opener=_without_hanging)
 
     def read(self, paths: Sequence[str], allocate: Allocate, limit: int, threads: int) -> Iterator[Encoded]:
         files = np.zeros((len(paths), 4), np.int64)
@@ -74,6 +76,19 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return entry.is_dir(follow_symlinks=not _EXTENSION.search(entry.name))
     except OSError:  # a link in a loop, or into a closed folder: reading it will say so
         return False
+
+
+def _without_hanging(path: str, flags: int) -> int:
+    """A plain open waits for ever on a pipe that nothing writes to. This way it reads as empty."""
+    if sys.platform == "win32":
+        return os.open(path, flags)
+    descriptor = os.open(path, flags | os.O_NONBLOCK)
+    if stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+        waiting = select.poll()
+        waiting.register(descriptor, select.POLLIN)
+        waiting.poll(_PIPE_WAIT_MS)
+    os.set_blocking(descriptor, True)
+    return descriptor
 
 
 def _c_strings(paths: Sequence[str]) -> tuple[NDArray[np.uint8 | np.uint16], NDArray[np.int64]]:

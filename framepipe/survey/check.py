@@ -30,7 +30,7 @@ def check(config: Config, *, deep: bool = False, progress: Progress = no_progres
     catalog, findings = examine(config)
     report = Report(warnings=findings.warnings, faults=[Fault(error) for error in findings.faults])
     if catalog is not None:
-        inspection = _Inspection(config, catalog, report)
+        inspection = _Inspection(catalog.narrowed(config), catalog, report)
         with inspection.noting():
             inspection.read(list(range(len(catalog))) if deep else _telling_rows(catalog), progress)
             inspection.try_a_batch()

@@ -20,6 +20,7 @@ from framepipe.survey.wording import counted
 
 _INTRINSICS = re.compile(r"(k|.*(intrinsic|camera_matrix).*)\.(txt|csv|json|ya?ml)", re.IGNORECASE)
 _POSES = re.compile(r"poses?|.*(pose|traj|groundtruth|odometry)\D*\.(txt|csv|log)", re.IGNORECASE)
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufeff]")
 _MAX_UNUSED = 10
 _MAX_STEPS_UP = 2
 
@@ -42,10 +43,11 @@ class Draft:
     """By key, what the user has to supply."""
     faults: list[str] = field(default_factory=list)
     """What keeps the pipeline from running as it stands."""
+    warnings: list[str] = field(default_factory=list)
 
 
 def draft_pipeline(folder: str, home: str) -> Draft:
-    """Describe `folder` for a YAML file that will lie in the folder `home`."""
+    """Describe `folder`, or one clip, for a YAML file that will lie in the folder `home`."""
     layout, home = recognise(os.path.realpath(os.path.expanduser(folder))), os.path.realpath(home)
     draft = Draft(preset=layout.preset)
     roots = [_path(each, home) for each in ([layout.glob] if layout.glob else layout.roots)]
@@ -60,6 +62,7 @@ def draft_pipeline(folder: str, home: str) -> Draft:
     if catalog is not None:
         draft.samples, draft.sequences = len(catalog), len(catalog.sequence_names)
     draft.faults = [f"{type(fault).__name__}: {fault}" for fault in findings.faults]
+    draft.warnings = findings.warnings
     faults = ["", "# To mend first:", *map(_comment, draft.faults[:3])] if draft.faults else []
     draft.text = "\n".join([body, *_unused(layout), *faults, _TAIL]) + "\n"
     return draft
@@ -79,7 +82,7 @@ def _preset(layout: Layout) -> list[str]:
     absent = [
         name
         for name, stream in extra.items()
-        if not any(expand(os.path.join(layout.roots[0], stream["path"])))
+        if not stream.get("optional") and not any(expand(os.path.join(layout.roots[0], stream["path"])))
     ]
     if absent:
         lines += ["", "# Not in this folder.", "extra:", *(f"  {name}: null" for name in absent)]
@@ -175,8 +178,15 @@ def _path(path: str, home: str) -> str:
 
 def _quoted(text: str) -> str:
     plain = re.fullmatch(r"[\w./][\w./-]*", text) and text.lower() != "null"
+    if _UNPRINTABLE.search(text):
+        return '"' + _printable(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
     return text if plain else "'" + text.replace("'", "''") + "'"
 
 
 def _comment(text: str) -> str:
-    return "\n".join(f"# {line}" for line in text.splitlines())
+    return "\n".join(f"# {_printable(line)}" for line in text.splitlines())
+
+
+def _printable(text: str) -> str:
+    """With YAML's escapes for what it cannot hold, such as the bytes of a name that is not UTF-8."""
+    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

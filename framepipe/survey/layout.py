@@ -6,10 +6,11 @@ from difflib import SequenceMatcher
 from itertools import product, zip_longest
 
 from framepipe import storage
+from framepipe.catalog.listing import is_frame, is_unread_picture, unread_warning
 from framepipe.catalog.names import natural_order
 from framepipe.catalog.patterns import expand, not_found, scan, some
 from framepipe.errors import ConfigError
-from framepipe.survey.series import Series, find_series, walk
+from framepipe.survey.series import UNREADABLE, Series, find_series, series_of, walk
 
 # A preset brings a depth unit with it, so its paths alone are too little: any rgb/ beside a depth/
 # would pass for TUM. All of these must be there.
@@ -43,7 +44,7 @@ class Layout:
 def recognise(top: str) -> Layout:
     """The layout of the data in or below an absolute path."""
     if storage.is_file(top):
-        raise ConfigError(f"'{top}' is a file, not a folder.", "Give init the folder that holds it.")
+        return _of_one_file(top)
     if not storage.is_folder(top):
         raise not_found("init", top)
     for folder, (preset, marks) in product(walk(top), MARKS.items()):
@@ -53,6 +54,9 @@ def recognise(top: str) -> Layout:
     imgs, depths = ([each for each in found if each.role == role] for role in ("img", "depth"))
     if not imgs:
         others = some([f"{each.path(top)} ({each.format})" for each in found])
+        for folder in walk(top):
+            if unread := natural_order(list(filter(is_unread_picture, scan(folder)[0]))):
+                raise ConfigError(f"No colour frames were found: {unread_warning(folder, unread)}")
         raise ConfigError(
             f"No colour frames were found in or below '{top}'.",
             f"It holds: {others}" if found else "It holds no pictures, arrays or videos.",
@@ -66,6 +70,25 @@ def recognise(top: str) -> Layout:
     marks = tuple(each.path(root) for each in (img, depth) if each)
     unused = [each for each in found if each not in (img, depth) and not each.path(root).startswith("../")]
     return Layout(*_sequences(top, root, marks), None, img, depth, unused)
+
+
+def _of_one_file(path: str) -> Layout:
+    """A clip, and the depth that another of its tracks may hold."""
+    if not is_frame(path):
+        raise ConfigError(
+            f"'{path}' is no folder, clip or frame.", "Give init the folder that holds the data."
+        )
+    found = series_of(path)
+    readable = [each for each in found if each.format != UNREADABLE]
+    if not readable:
+        raise ConfigError(f"'{path}' {UNREADABLE}.", "To learn why, give it to `framepipe check --img`")
+    # It was asked for by name, so it is the image whatever it looks like.
+    img = next((each for each in readable if each.role == "img"), readable[0])
+    depth = next((each for each in readable if each.role == "depth" and each is not img), None)
+    if depth and (preset := TRACK_MARKS.get((str(img.track), str(depth.track)))):
+        return Layout([path], None, preset)
+    unused = [each for each in found if each not in (img, depth)]
+    return Layout([os.path.dirname(path)], None, None, img, depth, unused)
 
 
 def _likelihood(pair: tuple[Series, Series | None]) -> tuple[float, ...]:

@@ -25,6 +25,7 @@ from framepipe.errors import Error
 from framepipe.survey.stored import Stored, read_stored
 
 Role = Literal["img", "depth", "other"]
+UNREADABLE = "cannot be read"
 
 _WORDS: dict[Role, str] = {
     "other": "flow|mask|conf(idence)?|seg(mentation)?|semantic|label|normal|albedo|ir|vis",
@@ -80,6 +81,12 @@ def find_series(top: str) -> list[Series]:
         for folder, pattern, names in islice(runs, _MAX_SERIES)
         for track in _tracks(os.path.join(folder, names[0]))
     ]
+
+
+def series_of(path: str) -> list[Series]:
+    """One for each track of a file."""
+    folder, name = os.path.split(path)
+    return [_judge(folder, folder, name, [name], track) for track in _tracks(path)]
 
 
 def _runs(folder: str) -> Iterator[tuple[str, list[str]]]:
@@ -145,7 +152,7 @@ def _judge(top: str, folder: str, pattern: str, names: list[str], track: str | i
         except Error:
             continue
     else:
-        return Series(folder, pattern, track, len(names), media, "other", False, "cannot be read")
+        return Series(folder, pattern, track, len(names), media, "other", False, UNREADABLE)
     values = _as_depth(stored)
     deep = not 0 < stored.bits <= 8 and stored.block.yuv is None
     # A black first frame has equal channels too, so a colour file needs more than that to pass for depth.

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from framepipe import ConfigError, DecodeError, PairingError
+from framepipe.catalog import patterns
 from framepipe.catalog.build import examine
 from framepipe.catalog.names import natural_order, varying_numbers
 from framepipe.catalog.source import Media
@@ -23,6 +24,13 @@ from tests.catalog.folders import catalog_of, files, paired, pairs, touch, write
         ["f_08.png", "f_9.png", "f_010.png"],
         ["a2_9.jpg", "A2_10.JPG", "a10_1.jpg", "b1_1.jpg"],
         ["9.75.png", "10.125.png", "10.25.png", "10.5.png"],
+        [f"frame_{1700000000 + n}.png" for n in (0.05, 0.1, 0.15, 0.2)],
+        ["t0.25_rgb.png", "t0.5_rgb.png", "t0.75_rgb.png", "t1.0_rgb.png"],
+        ["l_3.033.png", "l_3.1.png", "r_3.067.png", "r_3.2.png"],
+        ["c_1700000000.25.png", "c_1700000000.5.png"],
+        ["take1.8.png", "take1.9.png", "take1.10.png", "take2.1.png"],
+        ["take1.3.png", "take1.7.png", "take1.11.png"],
+        ["2024.1.9.png", "2024.1.15.png", "2024.02.1.png"],
         ["a.png", "a1.png", "a2.png", "ab.png"],
     ],
 )
@@ -88,6 +96,44 @@ def test_patterns(tmp_path, pattern, expected):
     touch(tmp_path, "f_{}.png", ["0002", "0010", "10000", "3", "0000020000", "0002_depth"])
     touch(tmp_path, "{}", ["f_3.jpg", "g[1]_5.png", "g1_6.png", "9%_1.png", "deep_1.png", "a/b/deep_2.png"])
     assert files(catalog_of(tmp_path, img=pattern)) == expected
+
+
+def test_globs_ignore_case_where_the_system_does(tmp_path, monkeypatch):
+    touch(tmp_path, "{}", ["Take1/IMG_1.png", "Take1/img_2.png"])
+    monkeypatch.setattr(patterns, "_IGNORE_CASE", True)
+    assert files(catalog_of(tmp_path, img="take*/Img_%d.png")) == ["IMG_1.png", "img_2.png"]
+
+
+@pytest.mark.parametrize("img", [".", "IMG_*"])
+def test_pictures_that_are_not_read_are_warned_of(tmp_path, caplog, img):
+    touch(tmp_path, "IMG_{}", ["1.HEIC", "2.JPG", "3.avif", "4.txt"])
+    assert files(catalog_of(tmp_path, img=img)) == ["IMG_2.JPG"]
+    (warning,) = examine(load_config(None, {"root": tmp_path, "img": img}))[1].warnings
+    assert "not read (HEIC, AVIF). Left out: IMG_1.HEIC, IMG_3.avif\n" in warning
+    assert warning in caplog.text
+
+
+def test_a_list_does_not_take_an_unread_picture_for_its_title(tmp_path):
+    touch(tmp_path, "{}", ["cat.heic", "dog.jpg"])
+    (tmp_path / "rgb.txt").write_text("cat.heic\ndog.jpg\n")
+    with pytest.raises(ConfigError, match=r"line 1: 'cat\.heic'"):
+        catalog_of(tmp_path, img="rgb.txt")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs links and pipes")
+def test_pipes_and_looping_links_are_named(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("framepipe.storage.local._PIPE_WAIT_MS", 1)
+    touch(tmp_path, "rgb/1.png")
+    (tmp_path / "rgb/rgb").symlink_to("rgb")
+    os.mkfifo(tmp_path / "rgb/K.txt")
+    assert files(catalog_of(tmp_path, img="rgb")) == files(catalog_of(tmp_path, img="**/*.png")) == ["1.png"]
+    assert f"'{tmp_path}/rgb/K.txt', '{tmp_path}/rgb/rgb'" in caplog.text
+    for keys in ({"camera": {"intrinsics": "rgb/K.txt"}}, {"pair": {"list": "rgb/K.txt"}}):
+        with pytest.raises(ConfigError, match=r"K\.txt' is a pipe"):
+            catalog_of(tmp_path, img="rgb", **keys)
+    os.mkfifo(tmp_path / "d.npy")
+    with pytest.raises(DecodeError, match=r"d\.npy"):
+        catalog_of(tmp_path, img="d.npy")
 
 
 def test_a_list_of_files_keeps_its_order(tmp_path):

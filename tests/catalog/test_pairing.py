@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -118,6 +120,25 @@ def test_a_folder_for_each_frame(tmp_path, img, depth):
         assert catalog.sources[stream].names(catalog.frames[stream]) == expected
 
 
+@pytest.mark.parametrize(
+    ("img", "depth"),
+    [
+        ("seq{0}/rgb_{1}.png", "seq{0}/depth_{1:03}.png"),
+        ("seq{0}/seq{0}_rgb_{1}.png", "seq{0}/seq{0}_depth_{1}.png"),
+        ("rgb{0}/{1}.png", "depth_0{0}/d{1}.png"),
+    ],
+)
+def test_numbers_count_within_their_folders(tmp_path, img, depth):
+    both = [(1, 9), (1, 10), (2, 9), (3, 9), (3, 10)]
+    touch(tmp_path, "{}", [img.format(*each) for each in [*both, (2, 10)]])
+    touch(tmp_path, "{}", [depth.format(*each) for each in [*both, (1, 11)]])
+    globs = {name: re.sub("{.*?}", "*", each) for name, each in (("img", img), ("depth", depth))}
+    catalog = paired(tmp_path, **globs, pair={"unmatched": "drop"})
+    for stream, pattern in (("img", img), ("depth", depth)):
+        expected = [str(tmp_path / pattern.format(*each)) for each in both]
+        assert catalog.sources[stream].names(catalog.frames[stream]) == expected
+
+
 def test_time_is_one_to_one_and_closest_first(tmp_path, caplog):
     make(tmp_path, ["5.000", "5.010", "5.100", "5.200"], ["5.008", "5.120", "5.221"])
     catalog = paired(tmp_path)
@@ -131,7 +152,7 @@ def test_time_is_one_to_one_and_closest_first(tmp_path, caplog):
 def test_two_clocks(tmp_path):
     make(tmp_path, ["1.0", "2.0"], ["101.0", "102.0"])
     with pytest.raises(
-        PairingError, match=r"from 1\.000 to 2\.000 s, and depth from 101\.000 .*pair\.offset_s"
+        PairingError, match=r"(?s)from 1\.000 to 2\.000 s, and depth from 101\.000 .*pair\.offset_s: 100$"
     ):
         paired(tmp_path)
     assert stems(paired(tmp_path, pair={"offset_s": 100})) == [("1.0", "101.0"), ("2.0", "102.0")]

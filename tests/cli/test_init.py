@@ -1,4 +1,6 @@
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import cv2
@@ -147,13 +149,38 @@ def test_free_names_in_one_folder_are_told_apart_by_their_words(framepipe):
     assert text.index("path: '*_rgb.png'") < text.index("path: '*_depth.png'")
 
 
+def test_one_clip(init, shot):
+    draft, pipe = init(shot / "rgb.mp4")
+    assert (pipe.config.img.path, pipe.config.depth, len(pipe)) == ("rgb.mp4", None, 24)
+    assert "depth" in draft["unknown"]
+
+
+def test_one_recording_with_both_tracks(init, data):
+    draft, pipe = init(next((data / "azure_kinect_mkv").glob("*.mkv")))
+    assert (draft["preset"], list(pipe.config.streams)) == ("azure_kinect", ["img", "depth"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems hold no such names")
+def test_names_that_are_not_utf8(init):
+    name = os.fsdecode(b'caf\xe9 "1"')
+    lay_out(name, name + "_rgb/{}.png", "depth/{}.png")
+    lay_out(name, name + "_mask/{}.png", "depth/{}.png")
+    assert init(name)[1].fetch([2]).file == [os.path.abspath(f"{name}/{name}_rgb/2.png")]
+
+
+def test_pictures_that_are_not_read(framepipe):
+    lay_out("data", "rgb/{}.png", "depth/{}.png", "rgb/7.HEIC", "phone/1.HEIC")
+    assert "Left out: 7.HEIC" in framepipe("init", "data").err
+    assert "convert them to PNG or JPEG" in framepipe("init", "data/phone").err
+
+
 def test_refusals(framepipe, shot):
     Path("empty").mkdir()
     Path("a.yaml").write_text("mine")
     for words, status, told in [
         (["absent"], 2, "does not exist"),
         (["empty"], 2, "No colour frames"),
-        ([shot / "rgb.mp4"], 2, "is a file"),
+        ([shot / "K.txt"], 2, "is no folder, clip or frame"),
         ([shot, "-o", shot / "K.txt", "--overwrite"], 2, "does not end in .yaml"),
         ([shot, "-o", "a.yaml"], 1, "--overwrite"),
     ]:

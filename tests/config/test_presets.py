@@ -1,14 +1,18 @@
 """Each preset that has no real files here, on a small set built in its layout."""
 
+from fractions import Fraction
+
+import av
 import numpy as np
 import pytest
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from framepipe import Pipeline
+from framepipe import ConfigError, PairingError, Pipeline
 from framepipe.config import presets
 from framepipe.config.load import load_config
-from tests.catalog.folders import write_video
+from framepipe.run.description import describe
+from framepipe.survey.check import check as survey
 
 NUMBERS = (0, 2, 10)
 
@@ -41,8 +45,8 @@ def build(root, img, depth, poses=None, numbers=NUMBERS):
             save(root / poses.format(n), pose(n))
 
 
-def load(preset, root, device):
-    with Pipeline(preset=preset, root=root, batch_size=8, device=device) as pipe:
+def load(preset, root, device, **keys):
+    with Pipeline(preset=preset, root=root, batch_size=8, device=device, **keys) as pipe:
         (batch,) = pipe
     return batch.to("cpu")
 
@@ -119,18 +123,85 @@ def test_nyu(tmp_path, device):
     check(load("nyu", tmp_path, device), 1000)
 
 
-def test_stray(tmp_path, device):
-    write_video(tmp_path / "rgb.mkv", 3)
-    (tmp_path / "rgb.mkv").rename(tmp_path / "rgb.mp4")
-    build(tmp_path, None, "depth/{:06}.png", numbers=range(3))
-    for n in range(3):
-        save(tmp_path / f"confidence/{n:06}.png", np.full((2, 2), n, np.uint8))
-    (tmp_path / "camera_matrix.csv").write_text("1400.0, 0.0, 960.0\n0.0, 1400.0, 720.0\n0.0, 0.0, 1.0")
-    rows = "".join(f"{9000 + n / 60}, {n:06}, {n}, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0\n" for n in range(3))
-    (tmp_path / "odometry.csv").write_text("timestamp, frame, x, y, z, qx, qy, qz, qw\n" + rows)
-    batch = load("stray", tmp_path, device)
-    check(batch, 1000, 1400, posed=True, numbers=range(3))
-    assert batch.confidence[:, 0, 0, 0].tolist() == [0, 1, 2]
+def stray_capture(root, hidden, frames=6, own_intrinsics=False):
+    """As the app writes it: the first picture's time may be below 0."""
+    with av.open(str(root / "rgb.mp4"), "w") as container:
+        stream = container.add_stream(
+            "libx264", rate=60, width=16, height=16, options={"crf": "1", "bf": "0"}
+        )
+        for n in range(frames):
+            picture = av.VideoFrame.from_ndarray(np.full((16, 16, 3), 10 * n, np.uint8))
+            picture.pts, picture.time_base = n - hidden, Fraction(1, 60)
+            container.mux(stream.encode(picture))
+        container.mux(stream.encode())
+    build(root, None, "depth/{:06}.png", numbers=range(frames))
+    header, more = "timestamp, frame, x, y, z, qx, qy, qz, qw", [""] * frames
+    if own_intrinsics:
+        header += ", fx, fy, cx, cy, distortion_center_x, distortion_center_y"
+        more = [f", {1400 + n}, 1300, 8, 7, " + ("8.5, 7.5" if n % 2 else ", ") for n in range(frames)]
+    rows = [f"{9000 + n / 60}, {n:06}, {n}, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0{more[n]}" for n in range(frames)]
+    (root / "odometry.csv").write_text("\n".join([header, *rows]))
+    (root / "camera_matrix.csv").write_text("1400.0, 0.0, 960.0\n0.0, 1400.0, 720.0\n0.0, 0.0, 1.0")
+    for n in range(frames):
+        save(root / f"confidence/{n:06}.png", np.full((2, 2), n, np.uint8))
+
+
+BY_HAND = {"pair": {"offset": 1, "unmatched": "drop"}, "camera": {"poses": {"offset": 1}}}
+
+
+@pytest.mark.parametrize(("hidden", "keys"), [(0, {}), (1, {}), (1, BY_HAND), (1, {"pair": "number"})])
+def test_stray_counts_the_picture_that_its_video_hides(tmp_path, device, hidden, keys):
+    stray_capture(tmp_path, hidden)
+    batch = load("stray", tmp_path, device, **keys)
+    check(batch, 1000, 1400, posed=True, numbers=range(hidden, 6))
+    assert batch.confidence[:, 0, 0, 0].tolist() == list(range(hidden, 6))
+
+
+def test_a_run_on_an_older_capture_is_described_as_without_the_newer_keys(tmp_path):
+    stray_capture(tmp_path, hidden=0)
+    without = {"pair": None, "camera": {"intrinsics": {"per_frame": None}}}
+    now, before = (describe(Pipeline(preset="stray", root=tmp_path, **keys)) for keys in ({}, without))
+    assert now == before
+
+
+def test_stray_with_its_first_or_last_files_removed(tmp_path):
+    stray_capture(tmp_path, hidden=1)
+    (tmp_path / "depth/000005.png").rename(tmp_path / "last.png")
+    with pytest.raises(PairingError, match=r"rgb\.mp4#0 belongs with 000001\.png"):
+        load("stray", tmp_path, "cpu")
+    check(load("stray", tmp_path, "cpu", pair={"unmatched": "drop"}), 1000, 1400, True, numbers=range(1, 5))
+    (tmp_path / "last.png").rename(tmp_path / "depth/000005.png")
+    (tmp_path / "depth/000000.png").unlink()
+    check(load("stray", tmp_path, "cpu"), 1000, 1400, posed=True, numbers=range(1, 6))
+
+
+def test_a_hidden_picture_is_the_advice_without_the_preset(tmp_path):
+    stray_capture(tmp_path, hidden=1)
+    with pytest.raises(PairingError, match=r"set pair\.count_hidden: true$"):
+        Pipeline(root=tmp_path, img="rgb.mp4", depth="depth")
+
+
+def test_stray_gives_each_frame_its_own_intrinsics(tmp_path, device):
+    stray_capture(tmp_path, hidden=1, own_intrinsics=True)
+    expected = [[[1400 + n, 0, 8], [0, 1300, 7], [0, 0, 1]] for n in (1, 3, 5)]
+    assert load("stray", tmp_path, device, step=2).intrinsics.tolist() == expected
+    chosen = load("stray", tmp_path, device, camera={"intrinsics": [5, 5, 1, 1]})
+    assert chosen.intrinsics[:, 0, 0].tolist() == [5] * 5
+
+
+def test_tartanair_with_no_flow_and_with_the_newer_files(tmp_path, device):
+    for n in range(2):
+        save(tmp_path / f"image_lcam_front/{n:06}_lcam_front.png", np.zeros((8, 8, 3), np.uint8))
+        save(tmp_path / f"depth_lcam_front/{n:06}_lcam_front_depth.png", np.full((8, 8, 4), 64, np.uint8))
+    batch = load("tartanair", tmp_path, device)
+    assert ("flow" in batch, batch.intrinsics[0, :2, 2].tolist()) == (False, [319.5, 319.5])
+    assert not survey(load_config(None, {"preset": "tartanair", "root": tmp_path})).faults
+    with pytest.raises(ConfigError, match="does not exist"):
+        load("tartanair", tmp_path, device, extra={"flow": "mine"})
+    flow = np.arange(128, dtype=np.float32).reshape(8, 8, 2)
+    (tmp_path / "flow_lcam_front").mkdir()
+    np.savez(tmp_path / "flow_lcam_front/000000_000001_lcam_front_flow.npz", flow_fwd=flow, flow_bwd=-flow)
+    np.testing.assert_array_equal(load("tartanair", tmp_path, device).flow[0].permute(1, 2, 0), flow)
 
 
 def test_iw3(tmp_path, device):
