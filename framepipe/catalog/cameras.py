@@ -89,7 +89,8 @@ def poses_of(
     if len(files) > 1 or (files != [path] and len(first.poses) == 1 and first.times is None):
         poses = _from_files(img, frames[taken], path, files, keys, pair, read)
     else:
-        poses, lines = (each[taken] for each in from_lines(img, frames, first, keys, pair))
+        poses, lines = from_lines(img, frames, first, keys, pair)
+        poses, lines = poses[taken], lines[taken]
         if first.pinholes is not None:
             pinholes = np.where((lines != ABSENT)[:, None], first.pinholes[lines], np.nan)
     known = rigid.are_rigid(poses)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from framepipe.config.text import quoted, read_text
 from framepipe.errors import ConfigError
 
 MAX_BYTES = 1_000_000
+_MOST_COMPARED = 8
 
 Matrix = NDArray[np.float64]
 
@@ -74,6 +76,7 @@ def _roles(titles: list[str]) -> Roles:
     return [_role(title) for title in titles]
 
 
+@lru_cache(1024)
 def _owner_and_role(key: str) -> tuple[str, str | None]:
     """In `Camera.fx` or `fx_rgb`, the other part says whose number it is."""
     words = words_of(key)
@@ -127,7 +130,7 @@ def _keyed(keys: list[Key], path: str, warn: Callable[[str], None]) -> Matrix | 
         each for each in keys if each.value[0] == "[" and _MATRIX_KEY.fullmatch("".join(words_of(each.name)))
     ]
     matrices = []
-    for line, key, value in lists:
+    for line, key, value in lists[:_MOST_COMPARED]:
         table = parse_table("\n" * (line - 1) + value, path)
         values = [number for row in table.plain() for number in row]
         matrix = by_position(Table(path, table.lines[:1], [values]))

@@ -104,7 +104,7 @@ def _by_number(img: Listing, frames: Numbers, file: PoseFile, offset: int) -> Nu
         twin = next(line for line, number in enumerate(numbers) if line_of[number - offset] != line)
         raise file.table.fault(twin, f"frame {numbers[twin]:g} has another pose below", "Remove one.")
     ours = frame_numbers(img)
-    lines = np.array([line_of.get(ours[frame], ABSENT) for frame in frames.tolist()])  # type: ignore[arg-type]
+    lines = np.array([line_of.get(ours[frame], ABSENT) for frame in frames.tolist()])
     if (lines == ABSENT).all():
         raise PairingError(
             f"'{file.table.path}' has poses {min(numbers):g} to {max(numbers):g}, "

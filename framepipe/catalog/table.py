@@ -29,8 +29,11 @@ _GROUPED_CELL = re.compile(
 # How Microsoft's C library prints what is not finite.
 _NOT_FINITE = re.compile(r"[-+]?1\.#[A-Z]+[0-9]*|[-+]?nan\((ind|snan)\)", re.IGNORECASE)
 # A spreadsheet's way to write a negative number, and other people's to write a positive one.
-_IN_BRACKETS = re.compile(r"(?<![^\s,;|\"])\((?=[0.,]*[1-9])[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?\)")
+_IN_BRACKETS = re.compile(
+    r"(?<![^\s,;|\"])\((?=[0.,]{0,40}[1-9])[0-9]{0,40}[.,]?[0-9]{1,40}([eE][-+]?[0-9]+)?\)"
+)
 _POINT = re.compile(r"[0-9]\.(?![A-Za-z]{2})|\.[0-9]")
+_BLANK = re.compile(r"^[,;|]|[,;|\t][ \"]*([,;|\t]|$)")
 _LABEL = re.compile(r"[A-Za-z_.]\w*\s*[=:(]")
 _NAME = re.compile(r"(?!null$|none$|n/a$)(.*\.[a-z]\w{1,3}|[^\W\d]{2}.*|.*[^\W\d][/\\].*)", re.IGNORECASE)
 _MOST_ABOVE, _LONGEST_ABOVE = 30, 2000
@@ -124,7 +127,7 @@ def parse_table(text: str, path: str) -> Table:
             row = [value for value in values if value is not None]
             if _is_text(values) and not table.rows:
                 continue
-            if bracketed := _IN_BRACKETS.search(_TRAILING_NOTE.sub("", line)):
+            if "(" in line and (bracketed := _IN_BRACKETS.search(_TRAILING_NOTE.sub("", line))):
                 raise ConfigError(
                     f"{path}, line {number}: {bracketed[0]} may be a spreadsheet's negative number",
                     "Write it without brackets, and with a minus sign if it is negative.",
@@ -165,10 +168,16 @@ def parse_table(text: str, path: str) -> Table:
 
 def _cells(line: str, fields: list[str], numbers: int) -> list[str] | None:
     """A line's cells if any is text or blank. Between separators, text may hold spaces."""
+    if numbers == len(fields) and not _BLANK.search(line):
+        return None
     separator = next((each for each in "\t;|," if each in line), None)
     if separator and len(line) < csv.field_size_limit():
         split = next(csv.reader([_TRAILING_NOTE.sub("", line)], delimiter=separator, skipinitialspace=True))
-        cells = [_as_number(cell.strip()) for cell in split]
+        cells = [cell.strip() for cell in split]
+        # Where commas part the cells, a quoted 1,200 is as likely over a thousand, and stays text.
+        cells = [
+            cell if separator == "," and _THOUSANDS.fullmatch(cell) else _as_number(cell) for cell in cells
+        ]
         found = sum(_number(cell) is not None for cell in cells)
         if found == numbers or (numbers < len(fields) and _FEWEST_NUMBERS <= found < numbers):
             return cells if found < len(cells) else None
@@ -188,9 +197,9 @@ def _fields(line: str) -> tuple[list[str], list[str]]:
     with_commas = [each for each in fields if "," in each]
     if len(fields) > 1 and with_commas and all(map(_DECIMAL_COMMA.fullmatch, with_commas)):
         return [each.replace(",", ".") for each in fields], with_commas
-    if len(fields) > 1 and any(map(_GROUPED.fullmatch, with_commas)):
-        return fields, []  # 1,200.5 is refused, and not read as two numbers.
-    return [part for each in fields for part in each.split(",") if part], []
+    # 1,200.5 is refused, and not read as two numbers.
+    parts = ([each] if len(fields) > 1 and _GROUPED.fullmatch(each) else each.split(",") for each in fields)
+    return [part for each in parts for part in each if part], []
 
 
 def _number(cell: str) -> float | None:

@@ -141,6 +141,7 @@ def test_a_column_of_file_names_finds_the_images(tmp_path, header, row):
         ("0;0;0;0;0;0;1\n0;(1,5);0;0;0;0;1\n", r"line 2: \(1,5\) may be"),
         ("x,y,z,qx,qy,qz,qw,note\n0,0,0,0,0,0,1,ok\n0,,0,0,0,0,1,2\n", "line 3: '' is not a number"),
         ("x,y,z,qx,qy,qz,qw,note\n0,O,0,0,0,0,1,ok\n", "line 2: 'O' is not a number"),
+        ('file,x,y,z,qx,qy,qz,qw\n0.png,"1,200",0,0,0,0,0,1\n', "line 2: .*'1,200'"),
         ("0.5 1 2 3 0 0 O 1\n", "line 1: 'O' is not a number"),
     ],
 )
