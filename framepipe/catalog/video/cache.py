@@ -15,7 +15,7 @@ from framepipe.catalog.video.index import VideoIndex
 from framepipe.catalog.video.scan import scan
 from framepipe.errors import DecodeError
 
-_VERSION = 1
+_VERSION = 2
 _THREADS = 4
 
 

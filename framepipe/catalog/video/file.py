@@ -1,5 +1,7 @@
 """Opening a video as a local file, and finding a track in it."""
 
+import contextlib
+import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -17,7 +19,7 @@ else:
     Packet = av.Packet
 
 # FFmpeg goes by content, so a playlist named clip.mp4 would have it open other files or hosts.
-_CONTAINERS = "mov,matroska,avi,mpegts,mpeg,flv,asf,mxf,nut,ogg,ivf,yuv4mpegpipe,h264,hevc"
+_CONTAINERS = "mov,matroska,avi,mpegts,mpeg,flv,asf,mxf,nut,ogg,ivf,yuv4mpegpipe,h264,hevc,gif"
 # Before version 19, PyAV refuses a whole file over a tag that is not UTF-8.
 _ANY_METADATA: dict[str, Any] = (
     {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
@@ -79,6 +81,28 @@ def packets_of(container: InputContainer, stream: VideoStream) -> Iterator[Packe
                 yield packet
     except IndexError:  # PyAV trips, at the very end, over streams that appeared after the header
         return
+
+
+def straight_read(
+    path: str, track: int, count: int, options: dict[str, str] | None = None
+) -> Iterator[tuple[Packet | None, list[av.VideoFrame] | None]]:
+    """The first `count` packets and then None, each with the pictures that it lets out, or None if refused.
+
+    The `pts` of a packet and of its picture is the packet's number.
+    """
+    with open_video(path) as container:
+        stream = find_track(container, path, track)
+        decoder = stream.codec_context
+        decoder.thread_count = 1  # or an error could not be laid at a packet
+        decoder.options = options or {}
+        packets = itertools.islice(packets_of(container, stream), count)
+        for number, packet in enumerate(itertools.chain(packets, [None])):
+            if packet is not None:
+                packet.pts = number
+            pictures = None
+            with contextlib.suppress(av.FFmpegError):
+                pictures = decoder.decode(packet)
+            yield packet, pictures
 
 
 def _title(stream: VideoStream) -> str | None:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg"}
+    | {".m2t", ".vob", ".asf", ".gif"}
     | {".flv", ".wmv", ".mxf", ".nut", ".ogv", ".ivf", ".y4m", ".h264", ".264", ".hevc", ".h265", ".265"}
 )
 HIDDEN = -1
@@ -17,6 +18,7 @@ PACKET = np.dtype(
         ("position", "<i8"),
         ("pts", "<i8"),
         ("size", "<i4"),
+        ("crc", "<u4"),  # tells the packet from its neighbours, and from that of a file put in its place
         ("frame", "<i4"),
         ("start", "<i4"),  # the packet to start decoding from, to get this one's picture
         ("damaged", "?"),
@@ -43,11 +45,19 @@ class VideoIndex:
     rate: float
     """Frames a second, on average."""
     container: str
-    file_bytes: int
     payload_offset: int | None
     """From a packet's position to its bytes, where the file holds them plainly and in one piece."""
     extradata: bytes
+    """The header that the container keeps apart from the packets."""
+    later_extradata: list[tuple[int, str]]
+    """Each packet from which another header holds, and that header in hex."""
     pixel_format: str
+    palettes: NDArray[np.uint8]
+    """A row for each that is used."""
+    palette_of: NDArray[np.int32]
+    """Each packet's row in `palettes`. Empty if the video has none."""
+    keeps_state: bool
+    """Whether a decoder remembers something through a flush, so that each start needs a new one."""
     matrix: Literal["bt601", "bt709", "bt2020"]
     full_range: bool
     orientation: int

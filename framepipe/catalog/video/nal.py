@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 START_CODE = b"\0\0\1"
+_HEADER_KINDS = {"h264": {7, 8}, "hevc": {32, 33, 34}}
 
 
 def length_bytes(codec: str, extradata: bytes) -> int:
@@ -58,6 +59,23 @@ def parameter_sets(codec: str, extradata: bytes) -> bytes:
     return b"".join(START_CODE + unit for unit in found if unit)
 
 
+def _kind(codec: str, unit: bytes | memoryview) -> int:
+    return unit[0] & 31 if codec == "h264" else unit[0] >> 1 & 63
+
+
+def headers_in(codec: str, packet: bytes | memoryview, prefix: int) -> set[bytes]:
+    """The parameter sets among a packet's units."""
+    kinds = _HEADER_KINDS.get(codec, set())
+    try:
+        return {bytes(unit).rstrip(b"\0") for unit in units(packet, prefix) if _kind(codec, unit) in kinds}
+    except ValueError:
+        return set()
+
+
+def are_complete(codec: str, headers: set[bytes]) -> bool:
+    return {_kind(codec, header) for header in headers} == _HEADER_KINDS[codec]
+
+
 def is_broken(codec: str, packet: memoryview, prefix: int) -> bool:
     """Whether a length is wrong, or there is a hole: the zeros that an unfinished copy leaves.
 
@@ -76,13 +94,12 @@ def stands_alone(codec: str, packet: memoryview, prefix: int) -> bool:
 
     Gradual refresh flags packets that do, and so does an MP4 that has lost its table of keyframes.
     """
-    if codec not in ("h264", "hevc"):
-        return True
     try:
         for unit in units(packet, prefix):
-            if codec == "hevc" and (kind := unit[0] >> 1 & 63) < 32:
+            kind = _kind(codec, unit)
+            if codec == "hevc" and kind < 32:
                 return kind >= 16
-            if codec == "h264" and (kind := unit[0] & 31) in (1, 5):
+            if codec == "h264" and kind in (1, 5):
                 # The first macroblock is 0 and the slice type 2 or 7, as Exp-Golomb codes.
                 return kind == 5 or unit[1] >> 4 == 0b1011 or unit[1] == 0b10001000
     except (ValueError, IndexError):

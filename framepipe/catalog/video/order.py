@@ -1,18 +1,14 @@
 """The order in which a video's packets are shown, and where decoding may start."""
 
-import contextlib
-import itertools
-
-import av
 import numpy as np
 from numpy.typing import NDArray
 
-from framepipe.catalog.video.file import find_track, open_video, packets_of
+from framepipe.catalog.video.file import straight_read
 from framepipe.catalog.video.index import HIDDEN
 
 NO_TIME = -(1 << 63)
 ROW = np.dtype(
-    [(name, "i8") for name in ("position", "pts", "dts", "size")]
+    [(name, "i8") for name in ("position", "pts", "dts", "size", "crc")]
     + [(name, "?") for name in ("key", "shown", "damaged", "ends_in_zeros")]
 )
 """What the container says of a packet."""
@@ -73,21 +69,13 @@ class Ordering:
 
     def _decoded(self, count: int) -> Numbers:
         """Which of the first `count` packets a decoder shows, in its order."""
-        shown, refused = [], []
-        with open_video(self._path) as container:
-            stream = find_track(container, self._path, self._stream)
-            decoder = stream.codec_context
-            decoder.thread_count = 1  # or an error could not be laid at a packet
-            decoder.options = {"skip_loop_filter": "all"}
-            packets = itertools.islice(packets_of(container, stream), min(count, len(self._rows)))
-            for number, packet in enumerate(packets):
-                packet.pts = number
-                try:
-                    shown += [picture.pts for picture in decoder.decode(packet)]
-                except av.FFmpegError:
-                    refused.append(number)
-            with contextlib.suppress(av.FFmpegError):
-                shown += [picture.pts for picture in decoder.decode(None)]
+        shown: list[int | None] = []
+        refused = []
+        read = straight_read(self._path, self._stream, min(count, len(self._rows)), {"skip_loop_filter": "all"})
+        for number, (packet, pictures) in enumerate(read):
+            shown += [picture.pts for picture in pictures or ()]
+            if packet is not None and pictures is None:
+                refused.append(number)
         order = [number for number in dict.fromkeys(shown) if number is not None]
         # A damaged frame keeps a place, so that it is reported and later frames keep their numbers.
         for number in sorted(set(refused) - set(order)):

@@ -10,6 +10,7 @@ import av
 import numpy as np
 from av.container import InputContainer
 from av.video.stream import VideoStream
+from deflate import crc32
 from numpy.typing import NDArray
 
 from framepipe import storage
@@ -17,6 +18,8 @@ from framepipe.catalog.video import nal
 from framepipe.catalog.video.damage import first_break, has_ffv1_checksums
 from framepipe.catalog.video.file import Packet, find_track, needs_probe, open_video, packets_of
 from framepipe.catalog.video.index import HIDDEN, PACKET, VideoIndex
+from framepipe.catalog.video.keyframes import Keyframes, try_keyframes
+from framepipe.catalog.video.palettes import read_palettes
 from framepipe.catalog.video.order import NO_TIME, ROW, Ordering, start_packets, stretches
 from framepipe.errors import DecodeError
 
@@ -43,13 +46,17 @@ def scan(path: str, track: int | str | None) -> VideoIndex:
             rows = _before_break(rows, broken_at, reader.container)
             missing = _frames_lost(container, stream, rows, rate)
         reorders = bool(stream.codec_context.has_b_frames)
-        file_bytes = storage.stat(path).size
 
     picture = reader.picture
     if picture is None or not rows["shown"].any():
         raise DecodeError(
             f"{path}#0 cannot be decoded, nor any later frame.", "The file is empty or damaged."
         )
+    keyframes = reader.keyframes
+    if doubtful := keyframes.are_doubtful(rows["key"]):
+        rows["key"] = try_keyframes(path, number, rows["key"])
+    palettes, palette_of = read_palettes(path, number, len(rows), picture.format.name)
+    irregular = "joined from parts with different headers" if keyframes.later_extradata else None
     ordering = Ordering(path, number, rows)
     packet_of, times = ordering.frames(reader.container, reader.codec, reorders, picture.interlaced_frame)
     timestamps = np.arange(len(packet_of)) / rate if times is None else times * tick
@@ -62,7 +69,7 @@ def scan(path: str, track: int | str | None) -> VideoIndex:
     timestamps = np.append(timestamps, last + np.arange(1, missing + 1) / rate)
 
     packets = np.zeros(len(rows), PACKET)
-    for name in ("position", "pts", "size", "damaged"):
+    for name in ("position", "pts", "size", "crc", "damaged"):
         packets[name] = rows[name]
     packets["frame"] = HIDDEN
     packets["frame"][packet_of] = np.arange(len(packet_of))
@@ -78,15 +85,18 @@ def scan(path: str, track: int | str | None) -> VideoIndex:
         stream=number,
         rate=rate,
         container=reader.container,
-        file_bytes=file_bytes,
         payload_offset=reader.payload_offset,
         extradata=reader.extradata,
+        later_extradata=keyframes.later_extradata,
         pixel_format=picture.format.name,
+        palettes=palettes,
+        palette_of=palette_of,
+        keeps_state=doubtful or keyframes.headers_linger,
         matrix=_MATRICES.get(int(picture.colorspace), "bt601"),
         full_range=int(picture.color_range) == _FULL_RANGE or picture.format.name.startswith("yuvj"),
         orientation=_orientation(picture),
         checksummed=reader.checksummed,
-        irregular="interlaced" if picture.interlaced_frame else reader.irregular,
+        irregular="interlaced" if picture.interlaced_frame else irregular,
     )
 
 
@@ -113,7 +123,7 @@ class _Reader:
         self.payload_offset = {"mov": 0, "matroska": 4, "avi": 0}.get(self.container)
         self.picture: av.VideoFrame | None = None
         self._hurry = self.container == "mov"  # a packet is a whole picture, so it need not wait for the next
-        self.irregular: str | None = None
+        self.keyframes = Keyframes(stream)
         self.failed = self.checksummed = False
 
     def rows(self) -> Iterator[tuple[int | bool, ...]]:
@@ -129,7 +139,8 @@ class _Reader:
                     NO_TIME if packet.pts is None else packet.pts,
                     NO_TIME if packet.dts is None else packet.dts,
                     packet.size,
-                    packet.is_keyframe and nal.stands_alone(self.codec, data, prefix),
+                    crc32(data),
+                    self.keyframes.starts_at(number, packet, data),
                     not packet.is_discard and (self.codec != "vp8" or bool(data[0] & 0x10)),
                     packet.is_corrupt or (prefix > 0 and nal.is_broken(self.codec, data, prefix)),
                     prefix > 0 and not any(data[-2:]),
@@ -144,8 +155,6 @@ class _Reader:
             self._file.seek((packet.pos or 0) + self.payload_offset)
             if self._file.read(min(len(data), 32)) != data[:32]:
                 self.payload_offset = None
-        if packet.is_keyframe and hasattr(packet, "has_sidedata") and packet.has_sidedata("new_extradata"):
-            self.irregular = "joined from parts with different headers"
 
     def _decode(self, packet: Packet | None) -> None:
         if self.picture is None:

@@ -121,10 +121,12 @@ class _Cursor(Cursor):
             )
         if picture.format.name != index.pixel_format:
             return reformatted(path, frame, picture.format.name, index.pixel_format)
+        if len(index.palettes):
+            picture.planes[1].update(index.palettes[index.palette_of[index.packet_of[frame]]].tobytes())
         return picture
 
     def _restart(self, path: str, index: VideoIndex, frame: int, threads: int) -> None:
-        if self._packets is None or not self.suits(path, index) or threads != self._threads:
+        if self._packets is None or not self.suits(path, index) or threads != self._threads or index.keeps_state:
             self.rest()
             self._packets, self._threads = Demuxed(path, index), threads
         self._packets.stream.codec_context.flush_buffers()
@@ -188,7 +190,10 @@ class _Cursor(Cursor):
 
     def _configure(self, decoder: av.VideoCodecContext) -> None:
         decoder.thread_count, decoder.thread_type = self._threads, "AUTO"
-        decoder.options = {"err_detect": "crccheck+explode"}
+        if headers := [header for packet, header in self.index.later_extradata if packet <= self.first]:
+            decoder.extradata = bytes.fromhex(headers[-1])
+        # TIFF's decoder would "explode" at any tag that it does not know.
+        decoder.options = {"err_detect": "crccheck" if self.index.codec == "tiff" else "crccheck+explode"}
         if self.index.codec == "h264":
             # Without "strict" it guesses how far pictures are reordered, and drops one when it is wrong.
             # "explode" also fires on a sound open group, so the last word goes to the pictures' own flags.
