@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from framepipe.catalog import further_frames
 from framepipe.catalog.cameras import Posed, Readers, intrinsics_of, poses_of
 from framepipe.catalog.catalog import ABSENT, Catalog
 from framepipe.catalog.findings import Findings
@@ -29,6 +30,8 @@ def build_catalog(config: Config) -> Catalog:
     findings = Findings()
     catalog = _build(config, findings)
     assert catalog is not None
+    for name, source in catalog.sources.items():
+        findings.warnings += further_frames.warnings_of(name, further_frames.spread_of(source))
     for warning in findings.warnings[:MAX_WARNINGS]:
         _log.warning("%s", warning)
     if (more := len(findings.warnings) - MAX_WARNINGS) > 0:

@@ -7,9 +7,11 @@ from contextlib import contextmanager
 import numpy as np
 
 from framepipe.batch import Batch
+from framepipe.catalog import further_frames
 from framepipe.catalog.build import examine
 from framepipe.catalog.catalog import ABSENT, Catalog
 from framepipe.catalog.patterns import some
+from framepipe.catalog.source import Source
 from framepipe.config.schema import Config
 from framepipe.errors import DecodeError, Error
 from framepipe.loader.pipeline import Pipeline
@@ -30,19 +32,25 @@ def check(config: Config, *, deep: bool = False, progress: Progress = no_progres
     catalog, findings = examine(config)
     report = Report(warnings=findings.warnings, faults=[Fault(error) for error in findings.faults])
     if catalog is not None:
+        odd = {name: suspects(catalog.sources[name], frames) for name, frames in catalog.frames.items()}
+        for name, frames in odd.items():
+            report.warnings += further_frames.warnings_of(name, _files_of(catalog.sources[name], frames))
         inspection = _Inspection(catalog.narrowed(config), catalog, report)
         with inspection.noting():
-            inspection.read(list(range(len(catalog))) if deep else _telling_rows(catalog), progress)
+            inspection.read(list(range(len(catalog))) if deep else _telling_rows(catalog, odd), progress)
             inspection.try_a_batch()
         inspection.conclude()
     return report
 
 
-def _telling_rows(catalog: Catalog) -> list[int]:
+def _files_of(source: Source, frames: list[int]) -> list[str]:
+    return [source.paths[file] for file in np.unique(source.locate(np.array(frames, np.int64))[0]).tolist()]
+
+
+def _telling_rows(catalog: Catalog, odd: dict[str, list[int]]) -> list[int]:
     rows = set(spread(len(catalog), SPREAD_SAMPLES))
     for name, frames in catalog.frames.items():
-        odd = suspects(catalog.sources[name], frames)[:MAX_SUSPECTS]
-        rows.update(np.flatnonzero(np.isin(frames, odd)).tolist())
+        rows.update(np.flatnonzero(np.isin(frames, odd[name][:MAX_SUSPECTS])).tolist())
     return sorted(rows)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe import storage
+from framepipe.catalog.further_frames import has_further_frames
 from framepipe.catalog.source import Media, Source
 from framepipe.catalog.video.index import VideoIndex
 from framepipe.decode.stills.png_file import SIGNATURE
@@ -15,7 +16,7 @@ _ENDS = {Media.PNG: (SIGNATURE, b"IEND\xaeB`\x82"), Media.JPEG: (b"\xff\xd8", b"
 
 
 def suspects(source: Source, frames: NDArray[np.int64]) -> list[int]:
-    """Of these frames: those that seem damaged, the first with each PNG header, and each clip's two ends.
+    """Of these frames: the first with each header, each clip's ends, and those that seem damaged or animated.
 
     Only a decoder's verdict makes one a fault: a sound JPEG may well have bytes after its end.
     """
@@ -29,7 +30,7 @@ def suspects(source: Source, frames: NDArray[np.int64]) -> list[int]:
             found += own[[0, -1]].tolist()
             if file in source.videos:
                 found += np.intersect1d(own, source.first[file] + _damaged(source.videos[file])).tolist()
-        elif (header := _header_if_whole(source.paths[file], media)) is None:
+        elif (header := _header_if_plain(source.paths[file], media)) is None:
             found.append(int(own[0]))
         else:
             headers.setdefault(header, int(own[0]))
@@ -40,13 +41,13 @@ def _damaged(video: VideoIndex) -> NDArray[np.int64]:
     return np.flatnonzero(video.packets["damaged"][video.packet_of])
 
 
-def _header_if_whole(path: str, media: Media) -> bytes | None:
+def _header_if_plain(path: str, media: Media) -> bytes | None:
     first, last = _ENDS.get(media, (b"", b""))
     try:
         with storage.open_file(path) as file:
             head = file.read(_PNG_HEADER.stop)
             file.seek(-len(last), os.SEEK_END)
-            if not head or not head.startswith(first) or file.read() != last:
+            if not head or not head.startswith(first) or file.read() != last or has_further_frames(file):
                 return None
     except OSError:
         return None

@@ -6,9 +6,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-VIDEO_SUFFIXES = frozenset(
+LAST_RESORT_SUFFIXES = frozenset({".gif", ".vob", ".m2t", ".asf"})
+"""A folder or a glob gives these only where it has nothing else: they are previews, or a copy's originals."""
+VIDEO_SUFFIXES = LAST_RESORT_SUFFIXES | frozenset(
     {".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg"}
-    | {".m2t", ".vob", ".asf", ".gif"}
     | {".flv", ".wmv", ".mxf", ".nut", ".ogv", ".ivf", ".y4m", ".h264", ".264", ".hevc", ".h265", ".265"}
 )
 HIDDEN = -1
