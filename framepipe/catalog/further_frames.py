@@ -28,8 +28,8 @@ def spread_of(source: Source) -> list[str]:
 def warnings_of(stream: str, paths: Sequence[str]) -> Iterator[str]:
     if found := [path for path in paths if _opens_with_further_frames(path)]:
         yield (
-            f"{stream}: a still image gives one frame, so the further frames or pages are left out of "
-            f"{some(found)}\n  To read them all, save each as a file of its own, or all as a video or a .npy stack."
+            f"{stream}: the further frames or pages of a still are left out: {some(found)}\n"
+            "  To read them all, save each as a file of its own, or all as a video or a .npy stack."
         )
 
 

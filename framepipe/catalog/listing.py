@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,7 +14,7 @@ from framepipe.catalog.names import decimal_times, distinctive, natural_order, s
 from framepipe.catalog.patterns import expand, not_found, scan, some
 from framepipe.catalog.source import Media
 from framepipe.catalog.stacks import stack_length
-from framepipe.catalog.video.index import HIDDEN, VIDEO_SUFFIXES, VideoIndex
+from framepipe.catalog.video.index import HIDDEN, LAST_RESORT_SUFFIXES, VIDEO_SUFFIXES, VideoIndex
 from framepipe.config.layer import absolute
 from framepipe.config.stream import Stream
 from framepipe.errors import ConfigError, DecodeError
@@ -140,7 +140,7 @@ def list_stream(name: str, stream: Stream, root: str, warn: Callable[[str], None
     files, folders = expand(path)
     if files == [path]:
         return of_paths(name, stream, path, files)
-    media = media_of(files)
+    media = media_of(files, without=LAST_RESORT_SUFFIXES)
     if (media != _UNKNOWN).any() or (files and not folders):
         names = distinctive(files)
     elif len(folders) == 1:
@@ -148,7 +148,7 @@ def list_stream(name: str, stream: Stream, root: str, warn: Callable[[str], None
         names, folders = scan(path)
         names = natural_order(names)
         lead = os.path.join(path, "")
-        files, media = [lead + each for each in names], media_of(names)
+        files, media = [lead + each for each in names], media_of(names, without=LAST_RESORT_SUFFIXES)
     elif folders:
         raise ConfigError(
             f"{name}: '{path}' matches {len(folders)} folders: {some(folders)}",
@@ -157,6 +157,10 @@ def list_stream(name: str, stream: Stream, root: str, warn: Callable[[str], None
     else:
         optional = name not in ("img", "depth")
         raise not_found(name, path, f"To go without it, set extra.{name}: null" if optional else _RELATIVE)
+    if (media == _UNKNOWN).all():
+        media = media_of(files)
+    elif left := [names[at] for at in np.flatnonzero(media == _UNKNOWN).tolist() if is_frame(names[at])]:
+        warn(f"{name}: '{path}' holds other kinds of file too. Left out: {some(left)}\n  {_LIST_THEM}")
     listing = Listing(name, path, files, names, media)
     if (media == _UNKNOWN).all():
         raise _no_frames(name, path, names, folders)
@@ -167,6 +171,7 @@ def list_stream(name: str, stream: Stream, root: str, warn: Callable[[str], None
     return _one_sort(_with_stacks(listing, stream), warn)
 
 
+_LIST_THEM = "To read these videos, give a list of files or globs as the path."
 _RELATIVE = "An input's path is relative to root, which by default is the YAML file's folder."
 
 
@@ -188,9 +193,9 @@ def of_paths(name: str, stream: Stream, where: str, paths: list[str]) -> Listing
 
 
 def is_frame(name: str) -> bool:
-    """Whether a file's extension is that of a frame or a clip."""
+    """Whether a file's extension is that of a frame or a clip. A GIF among other files is only a preview."""
     _, dot, extension = name.rpartition(".")
-    return bool(dot) and extension.lower() in MEDIA_OF_EXTENSION
+    return bool(dot) and extension.lower() in MEDIA_OF_EXTENSION and extension.lower() != "gif"
 
 
 def is_unread_picture(name: str) -> bool:
@@ -206,14 +211,12 @@ def unread_warning(where: str, names: list[str]) -> str:
     )
 
 
-def media_of(names: Sequence[str]) -> NDArray[np.uint8]:
+def media_of(names: Sequence[str], without: Collection[str] = ()) -> NDArray[np.uint8]:
     """Each file's `Media`, going by its extension."""
     # The longest extension and its dot are five characters, and few names differ in those.
     ends = [name[-5:] for name in names]
-    known = {
-        end: MEDIA_OF_EXTENSION[end.rpartition(".")[2].lower()].value if is_frame(end) else _UNKNOWN
-        for end in set(ends)
-    }
+    media = {f".{each}": kind.value for each, kind in MEDIA_OF_EXTENSION.items() if f".{each}" not in without}
+    known = {end: media.get(end[end.rfind(".") :].lower(), _UNKNOWN) for end in set(ends)}
     return np.fromiter(map(known.__getitem__, ends), np.uint8, len(ends))
 
 

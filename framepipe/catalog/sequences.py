@@ -17,7 +17,7 @@ from framepipe.catalog.patterns import expand, not_found, some
 from framepipe.catalog.source import Media
 from framepipe.catalog.stacks import stack_length
 from framepipe.catalog.video.cache import Indexes, index_all
-from framepipe.catalog.video.index import VIDEO_SUFFIXES
+from framepipe.catalog.video.index import LAST_RESORT_SUFFIXES, VIDEO_SUFFIXES
 from framepipe.config.layer import absolute
 from framepipe.config.pair import Pair
 from framepipe.config.schema import Config
@@ -90,6 +90,7 @@ def _roots(config: Config, findings: Findings) -> list[str]:
         files, folders = expand(path)
         # A recording that holds every stream may stand in for its folder.
         videos = [file for file in files if os.path.splitext(file)[1].lower() in VIDEO_SUFFIXES]
+        videos = [each for each in videos if each[-4:].lower() not in LAST_RESORT_SUFFIXES] or videos
         if not folders and not videos:
             is_file = files and ConfigError(f"root: '{files[0]}' is a file, not a folder", _ROOT_IS_A_FOLDER)
             findings.fault(is_file or not_found("root", path))

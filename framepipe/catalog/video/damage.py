@@ -22,11 +22,11 @@ def has_ffv1_checksums(packet: bytes) -> bool:
 
 def first_break(path: str, container: str) -> int | None:
     """The offset from which the file is cut off or unreadable, or None if it is whole."""
-    check = {"mov": _mp4, "matroska": _matroska, "avi": _avi, "mpegts": _transport_stream}.get(container)
-    if check is None:
+    checks = {"mov": _mp4, "matroska": _matroska, "avi": _avi, "mpegts": _transport_stream, "gif": _gif}
+    if container not in checks:
         return None
     with storage.open_file(path) as file:
-        return check(file, storage.stat(path).size)
+        return checks[container](file, storage.stat(path).size)
 
 
 def _read(file: BufferedIOBase, at: int, count: int) -> bytes:
@@ -63,6 +63,25 @@ def _transport_stream(file: BufferedIOBase, size: int) -> int | None:
     # The packets have 188 bytes from their sync byte on, and may have 4 more before or 16 after.
     whole = any(set(tail[last - 1 :: step]) == {0x47} for last, step in ((188, 188), (188, 192), (204, 204)))
     return None if whole else size
+
+
+def _gif(file: BufferedIOBase, size: int) -> int | None:
+    def palette_bytes(at: int) -> int:
+        flags = int.from_bytes(_read(file, at, 1), "big")
+        return 6 << (flags & 7) if flags & 0x80 else 0
+
+    at = 13 + palette_bytes(10)
+    while (kind := _read(file, at, 1)) in (
+        b"!",
+        b",",
+    ):  # an extension or an image
+        at += 2 if kind == b"!" else 11 + palette_bytes(at + 9)
+        while (length := _read(file, at, 1)) != b"\0":
+            if not length:
+                return size
+            at += 1 + length[0]
+        at += 1
+    return None
 
 
 def _matroska(file: BufferedIOBase, size: int) -> int | None:

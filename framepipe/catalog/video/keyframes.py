@@ -1,4 +1,4 @@
-"""Where decoding may start. A container's flags alone cannot say: one that does not know flags every packet."""
+"""Where decoding may start. Flags alone cannot say: a container that does not know flags every packet."""
 
 import contextlib
 import re

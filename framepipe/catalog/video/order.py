@@ -71,7 +71,9 @@ class Ordering:
         """Which of the first `count` packets a decoder shows, in its order."""
         shown: list[int | None] = []
         refused = []
-        read = straight_read(self._path, self._stream, min(count, len(self._rows)), {"skip_loop_filter": "all"})
+        read = straight_read(
+            self._path, self._stream, min(count, len(self._rows)), {"skip_loop_filter": "all"}
+        )
         for number, (packet, pictures) in enumerate(read):
             shown += [picture.pts for picture in pictures or ()]
             if packet is not None and pictures is None:

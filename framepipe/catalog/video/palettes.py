@@ -8,8 +8,10 @@ from framepipe.catalog.video.file import straight_read
 _PALETTE_BYTES = 1024
 
 
-def read_palettes(path: str, track: int, count: int, pixel_format: str) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
-    """A track's distinct palettes, and which of them each of its `count` packets is shown in. Most have none."""
+def read_palettes(
+    path: str, track: int, count: int, pixel_format: str
+) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
+    """A track's distinct palettes, if any, and which of them each of its `count` packets is shown in."""
     found: dict[bytes, int] = {}
     which = np.zeros(count if pixel_format == "pal8" else 0, np.int32)
     for _, pictures in straight_read(path, track, count) if len(which) else ():

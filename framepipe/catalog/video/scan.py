@@ -19,8 +19,8 @@ from framepipe.catalog.video.damage import first_break, has_ffv1_checksums
 from framepipe.catalog.video.file import Packet, find_track, needs_probe, open_video, packets_of
 from framepipe.catalog.video.index import HIDDEN, PACKET, VideoIndex
 from framepipe.catalog.video.keyframes import Keyframes, try_keyframes
-from framepipe.catalog.video.palettes import read_palettes
 from framepipe.catalog.video.order import NO_TIME, ROW, Ordering, start_packets, stretches
+from framepipe.catalog.video.palettes import read_palettes
 from framepipe.errors import DecodeError
 
 _MATRICES: dict[int, Literal["bt709", "bt2020"]] = {1: "bt709", 7: "bt709", 9: "bt2020", 10: "bt2020"}
@@ -169,7 +169,7 @@ class _Reader:
 def _before_break(rows: NDArray[np.void], broken_at: int | None, container: str) -> NDArray[np.void]:
     """The whole packets before the place where a file breaks."""
     whole = np.ones(len(rows), bool) if broken_at is None else rows["position"] + rows["size"] <= broken_at
-    whole[-1:] &= ~rows["damaged"][-1:] & (container != "mpegts")
+    whole[-1:] &= ~rows["damaged"][-1:] & (container not in ("mpegts", "gif"))
     return rows[np.logical_and.accumulate(whole)]
 
 

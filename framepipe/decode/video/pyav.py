@@ -126,7 +126,12 @@ class _Cursor(Cursor):
         return picture
 
     def _restart(self, path: str, index: VideoIndex, frame: int, threads: int) -> None:
-        if self._packets is None or not self.suits(path, index) or threads != self._threads or index.keeps_state:
+        if (
+            self._packets is None
+            or not self.suits(path, index)
+            or threads != self._threads
+            or index.keeps_state
+        ):
             self.rest()
             self._packets, self._threads = Demuxed(path, index), threads
         self._packets.stream.codec_context.flush_buffers()

@@ -303,6 +303,17 @@ def test_a_change_of_size_is_an_error_from_its_first_frame(decoder, built, tmp_p
         assert re.search(f"{size[0]}x{size[1]}.*, but the video starts as 192x160", str(outcome))
 
 
+@pytest.mark.parametrize("kind", ["b-frames.mp4", "hevc.ts"])
+def test_one_changed_byte_is_an_error_and_a_copy_is_none(decoder, built, tmp_path, kind):
+    path, index = tmp_path / kind, load_index(built(kind), None)
+    path.write_bytes(data := bytearray(Path(built(kind)).read_bytes()))
+    assert all(map(same, read(decoder, str(path), index), straight_read(path)))
+    decoder.rest()
+    data[index.packets["position"][index.packet_of[12]] + 100] ^= 1
+    path.write_bytes(data)
+    assert "has changed" in str(*read(decoder, str(path), index, [12]))
+
+
 def test_a_file_replaced_after_indexing_is_an_error(decoder, tmp_path):
     path = write(tmp_path / "clip.mp4", count=14)
     index = load_index(path, None)

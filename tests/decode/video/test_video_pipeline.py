@@ -233,3 +233,22 @@ def test_what_nvdec_refuses_goes_to_pyav_with_the_reason(tmp_path):
         assert "mpeg4" in str(pipe.stats()["declined"]) and "mpeg4" in str(pipe.explain())
     with pytest.raises(DecodeError, match=r"old\.avi.*mpeg4"):
         everything("cuda:0", img=path, decoder="nvdec")
+
+
+def test_a_video_swapped_for_one_of_the_same_size_is_an_error(tmp_path):
+    paths = [
+        write(
+            tmp_path / f"{level}.y4m",
+            "rawvideo",
+            pictures=pictures_of([np.full((16, 16), level, "u1")] * 4, "gray"),
+        )
+        for level in (0, 255)
+    ]
+    with Pipeline(img=paths[0], device="cpu") as pipe:
+        os.utime(paths[0], (0, 0))
+        os.link(paths[0], tmp_path / "link")
+        assert pipe.fetch([0]).img.max() == 0
+        pipe.close()
+        os.replace(paths[1], paths[0])
+        with pytest.raises(DecodeError, match="has changed"):
+            pipe.fetch([3])

@@ -9,9 +9,25 @@ import av
 import numpy as np
 
 MUXERS = {
-    **{"mp4": "mp4", "mov": "mov", "3gp": "3gp", "mkv": "matroska", "webm": "webm", "avi": "avi", "nut": "nut"},
-    **{"ts": "mpegts", "m2t": "mpegts", "mpg": "mpeg", "vob": "vob", "flv": "flv", "asf": "asf", "mxf": "mxf"},
-    **{"ogv": "ogv", "ivf": "ivf", "y4m": "yuv4mpegpipe", "h264": "h264", "hevc": "hevc", "gif": "gif"},
+    "mp4": "mp4",
+    "mov": "mov",
+    "3gp": "3gp",
+    "mkv": "matroska",
+    "webm": "webm",
+    "avi": "avi",
+    "nut": "nut",
+    "ts": "mpegts",
+    "mpg": "mpeg",
+    "vob": "vob",
+    "flv": "flv",
+    "asf": "asf",
+    "mxf": "mxf",
+    "ogv": "ogv",
+    "ivf": "ivf",
+    "y4m": "yuv4mpegpipe",
+    "h264": "h264",
+    "hevc": "hevc",
+    "gif": "gif",
 }
 """By suffix."""
 FRAMES = 20
@@ -19,7 +35,9 @@ FRAMES = 20
 _HARDWARE = re.compile(r"_(amf|nvenc|qsv|v4l2m2m|vaapi|mf|videotoolbox|vulkan|d3d12va|mediacodec)$")
 _SIZES = {
     **dict.fromkeys(("h261", "h263"), (176, 144)),
-    **{"dnxhd": (256, 128), "dvvideo": (720, 576), "xface": (48, 48)},
+    "dnxhd": (256, 128),
+    "dvvideo": (720, 576),
+    "xface": (48, 48),
 }
 _OPTIONS = {
     "libx265": {"preset": "ultrafast", "x265-params": "log-level=none:pools=none:frame-threads=1"},
