@@ -71,11 +71,9 @@ def _gif(file: BufferedIOBase, size: int) -> int | None:
         return 6 << (flags & 7) if flags & 0x80 else 0
 
     at = 13 + palette_bytes(10)
-    while (kind := _read(file, at, 1)) in (
-        b"!",
-        b",",
-    ):  # an extension or an image
-        at += 2 if kind == b"!" else 11 + palette_bytes(at + 9)
+    extension, image = b"!", b","
+    while (kind := _read(file, at, 1)) in (extension, image):
+        at += 2 if kind == extension else 11 + palette_bytes(at + 9)
         while (length := _read(file, at, 1)) != b"\0":
             if not length:
                 return size
