@@ -101,8 +101,8 @@ def try_keyframes(path: str, track: int, keys: NDArray[np.bool_]) -> NDArray[np.
         if packet is not None and packet.pts is not None and keys[packet.pts]:
             alone[packet.pts] = _decode_alone(packet)
         for picture in pictures or ():
-            if picture.pts in alone:
-                proven[picture.pts] = alone.pop(picture.pts) == _digest(picture)
+            if picture.pts is not None and (digest := alone.pop(picture.pts, None)) is not None:
+                proven[picture.pts] = digest == _digest(picture)
     proven[keys.argmax()] = True  # a straight read starts there too
     return proven
 

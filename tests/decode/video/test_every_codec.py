@@ -119,7 +119,7 @@ def test_a_header_that_the_container_replaces(tmp_path):
     assert check_in_any_order(tmp_path / "joined.flv").keyframe_of[[23, 47]].tolist() == [16, 40]
 
 
-@pytest.mark.parametrize("codec", ["ffv1", "mpeg4", "mpeg2video", "libvpx", "libvpx-vp9", "wmv2", "h263p"])
+@pytest.mark.parametrize("codec", ["ffv1", "mpeg4", "mpeg2video", "libvpx", "libvpx-vp9", "wmv2", "flv"])
 @pytest.mark.parametrize("interval", [1, 10])
 def test_true_keyframes_are_kept_where_all_packets_are_flagged(tmp_path, codec, interval):
     def flag(number, packet):
