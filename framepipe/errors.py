@@ -19,6 +19,9 @@ class PairingError(Error):
 class DecodeError(Error):
     """A file or frame is damaged, or cannot serve its stream."""
 
+    cause: str | None = None
+    """Names the damaged packet of a video. The errors of all frames that lean on it share this."""
+
 
 class DeviceError(Error):
     """The device, or a decoder that was asked for by name, cannot be used here."""

@@ -97,7 +97,7 @@ class Config(Model):
     on_error: Literal["raise", "skip"] = "raise"
     """Whether a damaged frame stops the loop, or its sample is logged and skipped."""
     max_skipped: Natural = 100
-    """With `on_error: skip`, how many samples may be skipped before the loop stops."""
+    """With `on_error: skip`, how many samples may be skipped. Those of one lost video packet count once."""
     cache: Literal["none", "host", "device"] = "none"
     """Where to keep decoded frames for later epochs."""
     cache_limit: ByteSize = "auto"

@@ -36,7 +36,7 @@ class Epoch:
         self._skips = resources.config.on_error == "skip" and not lone
         self._ahead = ReadAhead(resources, schedule, plan, lone)
         self._batches = itertools.pairwise([0, *plan.ends.tolist()])
-        self._skipped = 0
+        self._causes: set[str] = set()
         self._complete = not len(plan.ends)
         self._open = False
         self._closing = threading.RLock()
@@ -108,15 +108,18 @@ class Epoch:
 
     def _skip(self, index: int, row: Any, error: DecodeError) -> None:
         limit, catalog = self.resources.config.max_skipped, self.resources.catalog
-        if self._skipped >= limit:
+        cause = error.cause or f"sample {index}"
+        self._causes.add(cause)
+        if len(self._causes) > limit:
             raise DecodeError(
                 f"More than max_skipped ({limit}) samples of this epoch could not be read. The last:",
                 *(line.strip() for line in str(error).splitlines()),
                 "Find them all with `framepipe check --deep`, or raise max_skipped.",
             ) from error
-        self._skipped += 1
         (file,) = catalog.sources["img"].names(catalog.frames["img"][row])
-        self.resources.stats.skipped.append({"index": index, "file": file, "error": str(error)})
+        self.resources.stats.skipped.append(
+            {"index": index, "file": file, "error": str(error), "cause": cause}
+        )
         _log.warning("Skipped sample %d: %s", index, str(error).splitlines()[0])
 
     def _stand_in(self, after: int, count: int) -> Samples:

@@ -71,9 +71,12 @@ class Cursor(ABC):
         if not causes:
             return None
         cause = self.frames[min(causes)]
-        if cause in (frame, HIDDEN):
-            return DecodeError(f"{self.path}#{frame} is damaged.", _REMEDY)
-        return DecodeError(f"{self.path}#{frame} is decoded from frame {cause}, which is damaged.", _REMEDY)
+        fault = (
+            "is damaged" if cause in (frame, HIDDEN) else f"is decoded from frame {cause}, which is damaged"
+        )
+        error = DecodeError(f"{self.path}#{frame} {fault}.", _REMEDY)
+        error.cause = f"packet {min(causes)} of track {self.index.stream} of {self.path}"
+        return error
 
 
 def start_of(index: VideoIndex, frame: int) -> int:

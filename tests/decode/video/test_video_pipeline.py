@@ -252,3 +252,17 @@ def test_a_video_swapped_for_one_of_the_same_size_is_an_error(tmp_path):
         os.replace(paths[1], paths[0])
         with pytest.raises(DecodeError, match="has changed"):
             pipe.fetch([3])
+
+
+@pytest.mark.parametrize("keys", [{}, {"shuffle": True}, {"window": 2}], ids=str)
+def test_a_lost_packet_counts_once_against_max_skipped(device, tmp_path, keys):
+    path = write(tmp_path / "clip.mp4", options={"x264-params": "keyint=12:scenecut=0:bframes=0"})
+    for packet in (2, 27):
+        clips.spoilt(path, Path(path), packet, bytes)
+    keys = {"img": path, "device": device, "batch_size": 4, "on_error": "skip", **keys}
+    with Pipeline(**keys, max_skipped=2) as pipe:
+        found = {number for batch in pipe for number in numbers(batch.img.flatten(0, -4))}
+        assert found == {0, 1, *range(12, 27), *range(36, 40)}
+        assert len({each["cause"] for each in pipe.stats()["skipped"]}) == 2
+    with Pipeline(**keys, max_skipped=1) as pipe, pytest.raises(DecodeError, match=r"max_skipped \(1\)"):
+        list(pipe)
