@@ -138,6 +138,8 @@ class DecodeTask:
         span, views = self.span, []
         for name, stream in span.input.streams.items():
             view, faults = unpack(block, stream)
+            if bits := self._resources.depth_bits.get(name):
+                faults = bits.faults(block, view) | faults
             if faults:
                 for row, slot in zip(rows.tolist(), slots.tolist(), strict=True):
                     if row in faults:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from framepipe.catalog.patterns import some
 from framepipe.catalog.source import Source
 from framepipe.config.schema import Config
 from framepipe.errors import DecodeError, Error
+from framepipe.loader import depth_bits
 from framepipe.loader.pipeline import Pipeline
 from framepipe.survey.depth_health import DepthHealth
 from framepipe.survey.report import Fault, Report, StreamReport
@@ -25,6 +26,7 @@ SPREAD_SAMPLES = 64
 MAX_SUSPECTS = 1000
 """For each stream. Where every file looks odd, as a phone's JPEG does, the quick check stays quick."""
 _MAX_SIZES_TRIED = 16
+_MAX_HEADERS_TRIED = 32
 
 
 def check(config: Config, *, deep: bool = False, progress: Progress = no_progress) -> Report:
@@ -39,7 +41,7 @@ def check(config: Config, *, deep: bool = False, progress: Progress = no_progres
         with inspection.noting():
             inspection.read(list(range(len(catalog))) if deep else _telling_rows(catalog, odd), progress)
             inspection.try_a_batch()
-        inspection.conclude()
+        inspection.conclude(odd)
     return report
 
 
@@ -101,7 +103,7 @@ class _Inspection:
             for together in [rows] if rows and config.batch_size > 1 else [[row] for row in rows]:
                 pipe.fetch(together)
 
-    def conclude(self) -> None:
+    def conclude(self, odd: dict[str, list[int]]) -> None:
         report, row = self._report, next(iter(self._row_of_sizes.values()), 0)
         for name, stream in report.streams.items():
             stored = self._stored(name, row)
@@ -110,6 +112,8 @@ class _Inspection:
                 if name in self._depths and stream.sizes:
                     stream.depth = self._depths[name].summary()
                     report.warnings += self._depths[name].warnings(stored)
+        for name in self._depths:
+            report.warnings += self._bits_warnings(name, odd[name][:_MAX_HEADERS_TRIED])
         report.warnings += self._size_warnings()
         report.warnings += self._camera_warnings()
 
@@ -136,6 +140,19 @@ class _Inspection:
             error = None if file == named else self._stored(name, row)
             if isinstance(error, DecodeError) and str(error) != message:
                 self._report.faults.append(Fault(error, file))
+
+    def _bits_warnings(self, name: str, frames: list[int]) -> Iterator[str]:
+        """With a unit, the pipeline has refused the odd files."""
+        source, stream = self._catalog.sources[name], self._config.streams[name]
+        if not depth_bits.takes_codes_as_numbers(stream) or depth_bits.has_unit(stream):
+            return
+        kinds: dict[bool, int] = {}
+        for frame in frames:
+            with suppress(DecodeError):
+                if (block := read_frame(source, frame, stream).block).pixels.any():
+                    kinds.setdefault(depth_bits.is_shallow(block), frame)
+        if len(kinds) > 1:
+            yield depth_bits.mixed_warning(name, source.names(np.array([kinds[True]]))[0])
 
     def _size_warnings(self) -> Iterator[str]:
         for name, stream in self._report.streams.items():
