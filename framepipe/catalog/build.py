@@ -152,6 +152,7 @@ def _source(listings: list[Listing]) -> Source:
         videos={
             file: each.video for file, each in zip(files, listings, strict=False) if each.video is not None
         },
+        stacks={each.paths[0]: each.stack for each in listings if each.stack is not None},
     )
 
 

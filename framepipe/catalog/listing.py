@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe import storage
+from framepipe.catalog.fingerprint import Fingerprint
 from framepipe.catalog.names import decimal_times, distinctive, natural_order, stems_of
 from framepipe.catalog.patterns import expand, not_found, scan, some
 from framepipe.catalog.source import Media
@@ -37,7 +38,6 @@ _UNREAD_PICTURES = frozenset(
         "j2k",
         "jpf",
         "jxr",
-        "gif",
         "apng",
         "tga",
         "psd",
@@ -84,6 +84,7 @@ class Listing:
     video: VideoIndex | None = None
     leading_times: NDArray[np.float64] | None = None
     """Of a list: the plain numbers that stand right before its files, in `pair.time_unit`."""
+    stack: Fingerprint | None = None
 
     def __len__(self) -> int:
         return len(self.paths) if self.clip_length is None else self.clip_length

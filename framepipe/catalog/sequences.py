@@ -9,6 +9,7 @@ import numpy as np
 from framepipe import storage
 from framepipe.catalog.catalog import ABSENT
 from framepipe.catalog.findings import Findings
+from framepipe.catalog.fingerprint import Fingerprint
 from framepipe.catalog.list_file import LIST_SUFFIXES, listing_from, listings_from
 from framepipe.catalog.listing import Listing, list_stream, of_paths
 from framepipe.catalog.names import shared_length
@@ -182,6 +183,8 @@ def _open(listing: Listing, stream: Stream, videos: Indexes) -> Listing:
         length = stack_length(path, stream)
         if length is None:
             raise DecodeError(f"'{path}' is one frame, among stacks of frames", "Leave it out with a glob.")
-        return replace(listing, where=path, times=None, leading_times=None, clip_length=length)
+        return replace(
+            listing, where=path, times=None, leading_times=None, clip_length=length, stack=Fingerprint(path)
+        )
     video = videos[path, stream.track].result()
     return replace(listing, where=path, times=video.timestamps, clip_length=len(video), video=video)

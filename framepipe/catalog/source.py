@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from framepipe.catalog.fingerprint import Fingerprint
+
 if TYPE_CHECKING:
     from framepipe.catalog.video.index import VideoIndex
 
@@ -53,6 +55,8 @@ class Source:
     """File `i` holds frames `first[i]` up to `first[i + 1]`."""
     videos: Mapping[int, "VideoIndex"] = field(default_factory=dict)
     """The index of each file that is a video."""
+    stacks: Mapping[str, Fingerprint] = field(default_factory=dict)
+    """By path, each stack as it was when it was listed."""
 
     def locate(self, frames: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each frame's file, and its number in that file."""

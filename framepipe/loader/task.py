@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from framepipe.catalog.fingerprint import changed
 from framepipe.catalog.source import Media
 from framepipe.convert.unpack import unpack
 from framepipe.decode.block import Block, join_runs
@@ -96,6 +97,9 @@ class DecodeTask:
             if decoder.on_gpu:
                 stack.enter_context(side_stream(resources.device))
             decoded = decoder.decode(request)
+            listed = self.span.input.source.stacks.get(request.paths[0])
+            if listed and not listed.matches():  # asked afterwards, so that no swap falls in between
+                decoded.errors |= dict.fromkeys(range(len(slots)), changed(request.paths[0]))
             if not decoder.on_gpu:  # only now, so that many host threads share a few streams
                 stack.enter_context(side_stream(resources.device))
             sound = np.ones(len(slots) + 1, np.bool_)

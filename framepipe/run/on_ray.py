@@ -59,7 +59,7 @@ def work_on_ray(job: Job, chunks: list[range], advance: Advance) -> Report:
             for report in ray.get(finished):
                 total.add(report)
                 advance(report.samples)
-            if len({each["cause"] for each in total.skipped}) > config.max_skipped:
+            if len({each.get("cause", each["index"]) for each in total.skipped}) > config.max_skipped:
                 raise DecodeError(
                     f"{len(total.skipped)} samples were skipped, over max_skipped ({config.max_skipped}).",
                     total.skipped[-1]["error"],

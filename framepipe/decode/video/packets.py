@@ -8,6 +8,7 @@ import numpy as np
 from deflate import crc32
 
 from framepipe import storage
+from framepipe.catalog.fingerprint import changed
 from framepipe.catalog.video.file import Packet, find_track, needs_probe, open_video, packets_of
 from framepipe.catalog.video.index import VideoIndex
 from framepipe.errors import DecodeError
@@ -136,10 +137,3 @@ class Plain:
 
     def close(self) -> None:
         self._file.close()
-
-
-def changed(path: str) -> DecodeError:
-    return DecodeError(
-        f"{path} has changed, or cannot be read, since the pipeline was made.",
-        "Make the pipeline again once the file is complete.",
-    )
