@@ -74,7 +74,8 @@ def _png(file: BufferedIOBase) -> bool:
 def _tiff(file: BufferedIOBase, order: str, *, big: bool) -> bool:
     """Thumbnails, overviews and transparency masks have directories too, but are no pages."""
     offset, counter, word = (order + "Q", order + "Q", 8) if big else (order + "I", order + "H", 4)
-    (at,), seen = _unpack(file, word, offset), set()
+    (at,) = _unpack(file, word, offset)
+    seen: set[int] = set()
     while at and at not in seen and len(seen) <= _MOST_PARTS:
         (count,), entries = _unpack(file, at, counter), at + struct.calcsize(counter)
         tag, value = _unpack(file, entries, f"{order}H{2 + word}xI")  # tags ascend, so this one is the first
