@@ -5,15 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from framepipe.catalog.fingerprint import Fingerprint
-
-if TYPE_CHECKING:
-    from framepipe.catalog.video.index import VideoIndex
+from framepipe.catalog.video.cache import Renewed
+from framepipe.catalog.video.index import VideoIndex
 
 
 def span_of(first: NDArray[np.int64], numbers: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -53,10 +52,15 @@ class Source:
     """Each file's `Media`."""
     first: NDArray[np.int64]
     """File `i` holds frames `first[i]` up to `first[i + 1]`."""
-    videos: Mapping[int, "VideoIndex"] = field(default_factory=dict)
+    videos: Mapping[int, VideoIndex] = field(default_factory=dict)
     """The index of each file that is a video."""
     stacks: Mapping[str, Fingerprint] = field(default_factory=dict)
     """By path, each stack as it was when it was listed."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "stacks" not in state:  # pickled by 0.1.0, whose indexes lack the packets' CRCs
+            state = state | {"stacks": {}, "videos": Renewed(state["paths"], state["videos"])}
+        vars(self).update(state)
 
     def locate(self, frames: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each frame's file, and its number in that file."""

@@ -3,7 +3,7 @@
 import io
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import fields
 
@@ -11,6 +11,7 @@ import av
 import numpy as np
 
 from framepipe import storage, user_cache
+from framepipe.catalog.fingerprint import changed
 from framepipe.catalog.video.index import VideoIndex
 from framepipe.catalog.video.scan import scan
 from framepipe.errors import DecodeError
@@ -48,6 +49,29 @@ def index_all(tracks: Iterable[tuple[str, int | str | None]]) -> Indexes:
         return indexes
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+class Renewed(Mapping[int, VideoIndex]):
+    """By file, indexes that an earlier version pickled. Each is made again when it is first needed."""
+
+    def __init__(self, paths: Sequence[str], earlier: Mapping[int, VideoIndex]) -> None:
+        self._paths, self._earlier = paths, earlier
+        self._renewed: dict[int, VideoIndex] = {}
+
+    def __getitem__(self, file: int) -> VideoIndex:
+        if file not in self._renewed:
+            earlier = self._earlier[file]
+            index = load_index(self._paths[file], earlier.stream)
+            if len(index) < len(earlier):
+                raise changed(self._paths[file])
+            self._renewed.setdefault(file, index)
+        return self._renewed[file]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._earlier)
+
+    def __len__(self) -> int:
+        return len(self._earlier)
 
 
 def _serialise(index: VideoIndex, state: object) -> bytes:

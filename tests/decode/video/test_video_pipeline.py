@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import random
 import shutil
 from pathlib import Path
@@ -266,3 +267,13 @@ def test_a_lost_packet_counts_once_against_max_skipped(device, tmp_path, keys):
         assert len({each["cause"] for each in pipe.stats()["skipped"]}) == 2
     with Pipeline(**keys, max_skipped=1) as pipe, pytest.raises(DecodeError, match=r"max_skipped \(1\)"):
         list(pipe)
+
+
+def test_an_index_that_the_release_pickled_is_made_again(clip):
+    pipe = Pipeline(img=clip, device="cpu")
+    source = pipe.catalog.sources["img"]
+    index = vars(source.videos[0])
+    del vars(source)["stacks"], index["palettes"], index["palette_of"], index["keeps_state"]
+    index["packets"] = index["packets"][["position", "pts", "size", "frame", "start", "damaged"]]
+    with pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(pipe)))) as loaded:
+        assert numbers(loaded.fetch([30, 3]).img) == [30, 3]
