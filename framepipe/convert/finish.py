@@ -38,8 +38,8 @@ class Finisher:
     def join(self, runs: Sequence[Run], count: int) -> Finished:
         """The same for the `count` frames of runs that share a form."""
         block = runs[0][0]
-        _, channels, height, width = block.pixels.shape
-        shape, key = (count, 3 if self._image else channels, height, width), block.form[2:]
+        size, channels, key = block.form
+        shape = (count, 3 if self._image else channels, *size)
         if key not in self._lookups:
             self._lookups[key] = self._lookup(block)
         if lookup := self._lookups[key]:

@@ -1,6 +1,5 @@
 """A stream's rule for codes of up to 16 bits: tabulated once, then applied as frames go into their batch."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
@@ -51,10 +50,10 @@ class KernelLookup(Lookup):
         device, frame = runs[0][0].pixels.device, shape[1:]
         values = torch.empty(shape, dtype=self._dtype, device=device)
         valid = torch.empty(shape, dtype=torch.bool, device=device) if self._has_valid else None
-        tables, size, done = self._tables.on(device), math.prod(frame), 0
+        tables, size, done = self._tables.on(device), shape[1] * shape[2] * shape[3], 0
         most = max((walk.MAX_ELEMENTS - 1) // size, 1)
         for block, first, stop in runs:
-            address, step, strides = _layout(block)
+            address, step, strides = block.layout
             for start in range(first, stop, most):
                 count = min(most, stop - start)
                 self._kernels.launch(
@@ -130,7 +129,7 @@ class HostLookup(Lookup):
             [
                 (address + row * step, *strides[1:])
                 for block, start, stop in runs
-                for address, step, strides in [_layout(block)]
+                for address, step, strides in [block.layout]
                 for row in range(start, stop)
             ],
             np.int64,
@@ -141,10 +140,3 @@ class HostLookup(Lookup):
         batch = np.array([frames.ctypes.data, *tables, *targets, *sizes], np.int64)
         native.call("look_up", batch, len(frames), min(self._threads, values.nbytes // _BYTES_A_THREAD))
         return torch.from_numpy(values).view(self._dtype), None if valid is None else torch.from_numpy(valid)
-
-
-def _layout(block: Block) -> tuple[int, int, tuple[int, ...]]:
-    """The first frame's address, the bytes to the next, and the strides, which repeat a single channel."""
-    pixels = block.pixels
-    n, c, y, x = pixels.stride()
-    return pixels.data_ptr(), n * pixels.itemsize, (n, c if pixels.shape[1] > 1 else 0, y, x)

@@ -52,17 +52,17 @@ class Block:
         return self.pixels.nbytes + (0 if self.chroma is None else self.chroma.nbytes)
 
     @cached_property
-    def form(self) -> tuple[object, ...]:
-        """What unpacked blocks must share to be converted as one. It starts with the frames' size."""
+    def form(self) -> tuple[tuple[int, ...], int, object]:
+        """What unpacked blocks must share to be converted as one: size, channels and kind of values."""
+        _, channels, *size = self.pixels.shape
+        return tuple(size), channels, (self.pixels.dtype, self.bits, self.limited, self.value_range is None)
+
+    @cached_property
+    def layout(self) -> tuple[int, int, tuple[int, ...]]:
+        """The first frame's address, the bytes to the next, and strides that repeat a single channel."""
         pixels = self.pixels
-        return (
-            pixels.shape[2:],
-            pixels.shape[1],
-            pixels.dtype,
-            self.bits,
-            self.limited,
-            self.value_range is None,
-        )
+        n, c, y, x = pixels.stride()
+        return pixels.data_ptr(), n * pixels.itemsize, (n, c if pixels.shape[1] > 1 else 0, y, x)
 
     def rows(self, start: int, stop: int) -> "Block":
         """A view of these frames of an unpacked block."""

@@ -1,6 +1,5 @@
 """The one place that chooses among decoders."""
 
-import functools
 import threading
 from collections.abc import Iterator
 from pkgutil import resolve_name
@@ -24,7 +23,6 @@ DECODERS = {
 """In the order that `auto` prefers them."""
 
 
-@functools.cache
 def decoder_class(name: str) -> type[Decoder]:
     found: type[Decoder] = resolve_name(DECODERS[name])
     return found

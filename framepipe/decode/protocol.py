@@ -37,12 +37,11 @@ class Request:
     encoded: Encoded | None = None
     """The bytes of still files. A clip is opened through `storage`, and read piece by piece."""
 
-    def take(self, rows: NDArray[np.int64]) -> "Request":
+    def take(self, rows: Sequence[int]) -> "Request":
         """These ascending rows."""
         if len(rows) == len(self.paths):
             return self
-        chosen = rows.tolist()
-        paths, numbers = [self.paths[row] for row in chosen], [self.numbers[row] for row in chosen]
+        paths, numbers = [self.paths[row] for row in rows], [self.numbers[row] for row in rows]
         return replace(self, paths=paths, numbers=numbers, encoded=self.encoded and self.encoded.take(rows))
 
 
@@ -57,13 +56,13 @@ class Decoded:
 
     def __init__(self, request: Request) -> None:
         self._count = len(request.paths)
-        self.blocks: list[tuple[Block, NDArray[np.int64]]] = []
-        """Each with the row of the request, or `UNUSED`, for each of its frames."""
+        self.blocks: list[tuple[Block, Sequence[int]]] = []
+        """Each with the ascending row of the request, or `UNUSED`, for each of its frames."""
         self.declined: dict[int, str] = {}
         self.errors: dict[int, DecodeError] = dict(request.encoded.errors) if request.encoded else {}
 
     def add(self, block: Block, rows: Sequence[int] | NDArray[np.int64]) -> None:
-        self.blocks.append((block, np.asarray(rows, np.int64)))
+        self.blocks.append((block, rows.tolist() if isinstance(rows, np.ndarray) else rows))
 
     def decline(self, rows: Sequence[int], reason: str) -> "Decoded":
         self.declined |= {row: reason for row in rows if row not in self.errors}
@@ -75,7 +74,7 @@ class Decoded:
             return self.errors[row]
         if row in self.declined:
             return Declined(self.declined[row])
-        return next(Frame(block, rows.tolist().index(row)) for block, rows in self.blocks if row in rows)
+        return next(Frame(block, rows.index(row)) for block, rows in self.blocks if row in rows)
 
     def __iter__(self) -> Iterator[Frame | Declined | DecodeError]:
         return map(self.__getitem__, range(self._count))
@@ -97,6 +96,10 @@ class Capacity:
     """Memory that each lane holds between requests."""
     useful_bytes: int = 1 << 62
     """Frames in flight, with their scratch, beyond which it gets no faster."""
+
+    def for_frames(self, frame_bytes: int, file_bytes: int) -> tuple[int, int]:
+        """The lanes for such frames, and what one takes as it is decoded. Its file counts as scratch."""
+        return self.lanes, frame_bytes + max(int(self.scratch * frame_bytes) + self.frame_scratch, file_bytes)
 
 
 class Decoder(Protocol):

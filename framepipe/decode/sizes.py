@@ -2,9 +2,6 @@
 
 import struct
 
-import numpy as np
-from numpy.typing import NDArray
-
 from framepipe import storage
 from framepipe.catalog.stacks import READ_ERRORS, open_array
 from framepipe.catalog.video.index import VideoIndex
@@ -18,14 +15,14 @@ from framepipe.storage.encoded import Encoded
 _PNG_HEADER = slice(16, 29)
 
 
-def of_files(encoded: Encoded, stream: Stream) -> NDArray[np.int64]:
-    """Each file's decoded bytes; 0 where its header is damaged, so that no decoder will allocate any."""
+def of_largest(encoded: Encoded, stream: Stream) -> int:
+    """The decoded bytes of the largest frame. A damaged header counts as 0, since no decoder goes past it."""
     if (zipped := arrays.of_npz_files(encoded, stream)) is not None:
-        return zipped
+        return int(zipped.max())
     size, header_bytes = _of_file(encoded.view(0), stream)
-    if header_bytes and len(encoded.by_start(header_bytes)) == 1:
-        return np.full(len(encoded), size)
-    return np.array([_of_file(view, stream)[0] for view in encoded.views()], np.int64)
+    if encoded.start_alike(header_bytes):
+        return size
+    return max(_of_file(view, stream)[0] for view in encoded.views())
 
 
 def of_clip(path: str, video: VideoIndex | None, streams: list[Stream]) -> int:

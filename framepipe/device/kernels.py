@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import struct
 import threading
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from framepipe.device.driver import context_of, stream_handle
 from framepipe.device.nvrtc import compile_kernels
 from framepipe.errors import DeviceError
 
-_MOST_PARAMETERS = 32
 _loading = threading.Lock()
 
 
@@ -36,7 +34,7 @@ class Kernels:
             )
         image = compile_kernels(path, major * 10 + minor)
         self._device, self._context, self._module = device, context_of(device), ctypes.c_void_p()
-        self._functions: dict[str, ctypes.c_void_p] = {}
+        self._functions: dict[str, int] = {}
         self._context.call("cuModuleLoadData", ctypes.byref(self._module), image)
 
     def launch(
@@ -45,31 +43,17 @@ class Kernels:
         """Queue a kernel on the current stream. A tensor is passed as its address."""
         function = self._functions.get(name) or self._find(name)
         grid = (blocks, 1, 1) if isinstance(blocks, int) else (*blocks, 1, 1)[:3]
+        # Asking whether a number is a tensor is slow.
         values = [
             each if type(each) is int or not isinstance(each, Tensor) else each.data_ptr()
             for each in arguments
         ]
-        struct.pack_into(f"{len(values)}q", _parameters.values, 0, *values)
-        stream = ctypes.c_void_p(stream_handle(self._device))
-        self._context.queue(
-            "cuLaunchKernel", function, *grid, threads, 1, 1, 0, stream, _parameters.addresses, None
-        )
+        self._context.launch(function, stream_handle(self._device), grid, threads, values)
 
-    def _find(self, name: str) -> ctypes.c_void_p:
+    def _find(self, name: str) -> int:
         function = ctypes.c_void_p()
         self._context.call("cuModuleGetFunction", ctypes.byref(function), self._module, name.encode())
-        self._functions[name] = function
-        return function
+        return self._functions.setdefault(name, function.value or 0)
 
 
-class _Parameters(threading.local):
-    """The driver takes the address of each parameter, and has copied them when it returns."""
-
-    def __init__(self) -> None:
-        self.values = (ctypes.c_int64 * _MOST_PARAMETERS)()
-        first = ctypes.addressof(self.values)
-        self.addresses = (ctypes.c_void_p * _MOST_PARAMETERS)(*range(first, first + 8 * _MOST_PARAMETERS, 8))
-
-
-_parameters = _Parameters()
 _load = functools.cache(Kernels)

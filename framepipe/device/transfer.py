@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from framepipe.device.driver import context_of, stream_handle
+from framepipe.device.driver import Event, context_of, stream_handle
 
 _NON_BLOCKING = 1
 
@@ -24,8 +24,8 @@ if hasattr(os, "register_at_fork"):
 
 
 class _ThisThread(threading.local):
-    in_use: list[Tensor] | None = None
-    """Inside `side_stream`, what `device_empty` has given out."""
+    side: tuple[torch.cuda.Stream, list[Tensor]] | None = None
+    """Inside `side_stream`: that stream, and what `device_empty` has given out."""
 
 
 _this_thread = _ThisThread()
@@ -53,9 +53,7 @@ def copy_bytes(target: int, source: int, size: int, device: torch.device) -> Non
     if device.type != "cuda":
         ctypes.memmove(target, source, size)
         return
-    context_of(device).queue(
-        "cuMemcpyAsync", *map(ctypes.c_void_p, (target, source, size, stream_handle(device)))
-    )
+    context_of(device).queue("cuMemcpyAsync", target, source, size, stream_handle(device))
 
 
 def device_empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -64,11 +62,11 @@ def device_empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device)
     torch would keep a pool for each stream: several times the memory, and as many calls to
     `cudaMalloc`, each of which stalls every thread.
     """
-    in_use = _this_thread.in_use
+    side = _this_thread.side
     # In deterministic mode torch fills new tensors, which would happen on the pool's stream, out of order.
-    if in_use is None or torch.are_deterministic_algorithms_enabled() or not _allocator_is_native():
+    if side is None or torch.are_deterministic_algorithms_enabled() or not _allocator_is_native():
         return torch.empty(shape, dtype=dtype, device=device)
-    stream = torch.cuda.current_stream(device)
+    stream, in_use = side
     torch.cuda.set_stream(_pool_stream(device))
     try:
         tensor = torch.empty(shape, dtype=dtype, device=device)
@@ -126,25 +124,29 @@ def download(tensor: Tensor) -> Tensor:
     return host_empty(tensor.shape, tensor.dtype, tensor.device).copy_(tensor, non_blocking=True)
 
 
-def mark(device: torch.device) -> torch.cuda.Event | None:
+def mark(device: torch.device) -> Event | torch.cuda.Event | None:
     """An event after the current stream's queued work. Waiting for it does not spin a core."""
     if device.type != "cuda":
         return None
-    event = torch.cuda.Event(blocking=True)
-    event.record(torch.cuda.current_stream(device))
-    return event
+    if torch.version.hip:
+        (event := torch.cuda.Event(blocking=True)).record(torch.cuda.current_stream(device))
+        return event
+    return Event(device)
 
 
 def wait(device: torch.device) -> None:
     """Sleep until the current stream's queued work has run."""
-    if device.type == "cuda" and not torch.cuda.current_stream(device).query() and (event := mark(device)):
+    idle = device.type != "cuda" or (
+        not torch.version.hip and context_of(device).queue("cuStreamQuery", stream_handle(device))
+    )
+    if not idle and (event := mark(device)):
         event.synchronize()
 
 
 def adopt(device: torch.device) -> None:
     """Make `device` the default of a thread of ours, or it would open a context on GPU 0 as well."""
     if device.type == "cuda":
-        torch.cuda.set_device(device)
+        torch.cuda.set_device(device.index)
 
 
 @contextmanager
@@ -161,16 +163,19 @@ def side_stream(device: torch.device) -> Iterator[None]:
         stream = idle.pop()
     except IndexError:
         stream = _private_stream(device)
-    outer, _this_thread.in_use = _this_thread.in_use, []
-    try:
-        with torch.cuda.device(device), torch.cuda.stream(stream):
+    outer, before = _this_thread.side, torch.cuda.current_stream(device.index)
+    with torch.cuda.device(device.index):
+        try:
+            _this_thread.side = stream, []
+            torch.cuda.set_stream(stream)
             try:
                 yield
             finally:
                 wait(device)
-    finally:
-        _this_thread.in_use = outer
-        idle.append(stream)
+        finally:
+            torch.cuda.set_stream(before)
+            _this_thread.side = outer
+            idle.append(stream)
 
 
 def hand_over(tensor: Tensor) -> None:

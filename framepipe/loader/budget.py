@@ -2,15 +2,28 @@
 
 import threading
 from collections import deque
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
-
-from framepipe.decode.protocol import Capacity
+from framepipe.catalog.video.index import VideoIndex
+from framepipe.decode.protocol import Decoder
 from framepipe.errors import Error
 from framepipe.loader.inputs import Input
+
+SPARE = 1.25
+
+
+class Awaitable(Protocol):
+    def synchronize(self) -> None: ...
+
+
+class Allowance(NamedTuple):
+    """What an input can afford of its decoder's capacity."""
+
+    group: int
+    lanes: int
+    frame_cost: int
+    """The bytes of a frame with its scratch."""
 
 
 class StoppedError(Error):
@@ -20,13 +33,11 @@ class StoppedError(Error):
 
 @dataclass(eq=False)
 class _Account:
-    frame_cost: int = 0
-    """Of a frame like the last ones, with its scratch."""
     decoder: str = ""
     allowance: int = 0
     held: int = 0
     lane_bytes: int = 0
-    returning: deque[tuple[torch.cuda.Event, int]] = field(default_factory=deque)
+    returning: deque[tuple[Awaitable, int]] = field(default_factory=deque)
     """Bytes that are free once the consumer's stream has reached an event."""
 
 
@@ -45,27 +56,32 @@ class MemoryBudget:
         self._stopped = False
 
     def allot(
-        self, input: Input, decoder: str, capacity: Capacity, least: int, run: int
-    ) -> tuple[Capacity, int]:
-        """Renew an input's allowance. Gives what it can afford of `capacity`, and the bytes of one task.
+        self, input: Input, decoder: Decoder, video: VideoIndex | None, least: int, run: int
+    ) -> Allowance:
+        """Renew an input's share, for frames like its last ones.
 
         It should get `least` frames ahead, and each lane works on a `run` of frames that no other can take.
         """
-        own, others = self._accounts[input], list(self._accounts.values())
-        own.decoder, own.frame_cost = decoder, int(costs(np.array(input.frame_bytes), capacity))
-        weights = [each.frame_cost or own.frame_cost for each in others]
-        share = own.frame_cost / sum(weights)
-        room, lanes = int(self._limit * share), capacity.lanes
+        own, capacity = self._accounts[input], decoder.capacity(video)
+        own.decoder = decoder.name
+        lanes, cost = capacity.for_frames(input.frame_bytes, input.file_bytes)
+        # A large file is slow to decode, so its frame holds memory for longer.
+        weight = input.frame_bytes + input.file_bytes or 1
+        weights = {
+            account: each.frame_bytes + each.file_bytes or weight for each, account in self._accounts.items()
+        }
+        share = weight / sum(weights.values())
+        room = int(self._limit * share)
         if capacity.lane_bytes:
             lanes = max(min(lanes, room // 2 // capacity.lane_bytes), 1)
         own.lane_bytes = max(own.lane_bytes, lanes * capacity.lane_bytes)
         # Twice what the lanes work on keeps them busy. More would only lie finished, and take memory.
-        busy = min(2 * lanes * max(capacity.group, run) * own.frame_cost, int(capacity.useful_bytes * share))
-        own.allowance = min(room - own.lane_bytes, max(busy, max(least, lanes + 1) * own.frame_cost))
-        rivals = sum(each.decoder in ("", decoder) for each in others)
-        task_bytes = own.allowance * rivals // (lanes + rivals)
-        group = max(min(capacity.group, task_bytes // own.frame_cost), 1)
-        return replace(capacity, group=group, lanes=lanes), task_bytes
+        busy = min(2 * lanes * max(capacity.group, run) * cost, int(capacity.useful_bytes * share))
+        own.allowance = min(room - own.lane_bytes, max(busy, max(least, lanes + 1) * cost))
+        # A task for each lane that falls to it, and a few more for those that wait for the consumer.
+        rivals = sum(each for account, each in weights.items() if account.decoder in ("", decoder.name))
+        tasks = int(SPARE * lanes * weight / rivals) + 1
+        return Allowance(max(min(capacity.group, own.allowance // (tasks * cost)), 1), lanes, cost)
 
     def frames_within_half(self, input: Input) -> int:
         """How many decoded frames like the last ones fit half of the input's even share."""
@@ -93,7 +109,7 @@ class MemoryBudget:
             event.synchronize()
             self._give_back(late, returned)
 
-    def release(self, input: Input, size: int, after: torch.cuda.Event | None = None) -> None:
+    def release(self, input: Input, size: int, after: Awaitable | None = None) -> None:
         """A loop may run far ahead of its CUDA stream, whose work reads the frames until `after`."""
         own = self._accounts[input]
         if after is None:
@@ -118,11 +134,3 @@ class MemoryBudget:
         with self._changed:
             account.held -= size
             self._changed.notify_all()
-
-
-def costs(
-    frame_bytes: NDArray[np.int64], capacity: Capacity, file_bytes: NDArray[np.int64] | int = 0
-) -> NDArray[np.int64]:
-    """What frames take while they are decoded. Their files are held that long, so they count as scratch."""
-    scratch = (frame_bytes * capacity.scratch).astype(np.int64) + capacity.frame_scratch
-    return np.asarray(frame_bytes + np.maximum(scratch, file_bytes))

@@ -1,11 +1,10 @@
 """Decoded frames kept for later epochs."""
 
 import threading
+from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from framepipe.decode.block import Block
 from framepipe.device.transfer import wait
@@ -21,28 +20,26 @@ class Cache:
 
     def __init__(self, home: torch.device, limit: int, inputs: list[Input]) -> None:
         self.home = home
-        self.sizes = {each: np.zeros(each.source.first[-1], np.int64) for each in inputs}
-        """The bytes of each frame that is kept; 0 for the others."""
-        self.frames = {name: Frames.empty(len(self.sizes[each])) for each in inputs for name in each.streams}
+        self.sizes: dict[Input, dict[int, int]] = {each: {} for each in inputs}
+        """The bytes of each frame that is kept."""
+        self.frames = {name: Frames.empty(each.source.first[-1]) for each in inputs for name in each.streams}
         self._room = limit
         self._lock = threading.Lock()
 
-    def offer(
-        self, input: Input, frames: NDArray[np.int64], rows: NDArray[np.int64], blocks: list[Block]
-    ) -> None:
+    def offer(self, input: Input, frames: Sequence[int], rows: Sequence[int], blocks: list[Block]) -> None:
         """Keep what fits of these frames, which are those rows of each stream's block."""
         sizes, each = self.sizes[input], sum(block.nbytes for block in blocks) // len(blocks[0].pixels)
         with self._lock:
-            fresh = np.flatnonzero(sizes[frames] == 0)[: self._room // each]
+            fresh = [at for at, frame in enumerate(frames) if frame not in sizes][: self._room // each]
             self._room -= len(fresh) * each
-        if not len(fresh):
+        if not fresh:
             return
-        frames, copies = frames[fresh], [self._copy(block, rows[fresh].tolist()) for block in blocks]
+        copies = [self._copy(block, [rows[at] for at in fresh]) for block in blocks]
         with self._lock:  # another loop may have kept some meanwhile, and a third be reading those
-            fresh = np.flatnonzero(sizes[frames] == 0)
+            kept = {frames[at]: row for row, at in enumerate(fresh) if frames[at] not in sizes}
             for stream, copy in zip(input.streams, copies, strict=True):
-                self.frames[stream].put(frames[fresh], copy, fresh)
-            sizes[frames[fresh]] = each
+                self.frames[stream].put(list(kept), copy, list(kept.values()))
+            sizes.update(dict.fromkeys(kept, each))
 
     def _copy(self, block: Block, rows: list[int]) -> Block:
         pixels = block.pixels if rows == list(range(len(block.pixels))) else block.pixels[rows]

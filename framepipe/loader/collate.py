@@ -1,7 +1,6 @@
 """Decoded frames into a `Batch`, on the consumer's thread and stream, without waiting for the GPU."""
 
 import time
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,30 +17,9 @@ from framepipe.decode.block import Run
 from framepipe.device.driver import stream_handle
 from framepipe.device.transfer import hand_over, upload
 from framepipe.errors import DecodeError
-from framepipe.loader.frames import Frames
+from framepipe.loader.samples import Samples
 from framepipe.loader.stats import Stats
 from framepipe.transforms.chain import Transforms
-
-
-@dataclass
-class Samples:
-    """Some samples, and their decoded frames."""
-
-    index: NDArray[np.int64]
-    positions: NDArray[np.int64]
-    repeated: NDArray[np.bool_]
-    rows: NDArray[np.int64]
-    """`[B,T]` rows of the catalog."""
-    padded: NDArray[np.bool_]
-    frames: dict[str, Frames]
-    """By stream, a frame for each of `rows`."""
-
-    def select(self, chosen: list[int]) -> "Samples":
-        length = self.rows.shape[1]
-        uses = np.array([sample * length + step for sample in chosen for step in range(length)])
-        frames = {name: frames.take(uses) for name, frames in self.frames.items()}
-        index, positions, repeated = self.index[chosen], self.positions[chosen], self.repeated[chosen]
-        return Samples(index, positions, repeated, self.rows[chosen], self.padded[chosen], frames)
 
 
 class Collator:
@@ -66,8 +44,8 @@ class Collator:
     def _parts(self, samples: Samples) -> list[Batch]:
         """One batch, or one for each sample if their sizes differ: a transform may yet make them equal."""
         fields: dict[str, Finished] = {}
-        for name, frames in samples.frames.items():
-            forms = frames.runs_by_form()
+        for name, (frames, places) in samples.frames.items():
+            forms = frames.runs_by_form(places)
             if len(forms) > 1 and len({runs[0][0].form[0] for runs in forms}) > 1:
                 if len(samples.index) == 1:
                     raise self._window_of_mixed_sizes(name, samples)
@@ -106,27 +84,22 @@ class Collator:
 
     def _batch(self, samples: Samples, fields: dict[str, Finished]) -> Batch:
         catalog = self._catalog
-        rows = samples.rows if self._windowed else samples.rows[:, 0]
-        files: list[Any] = catalog.sources["img"].names(catalog.frames["img"][rows.ravel()])
-        if self._windowed:
-            files = [files[at : at + rows.shape[1]] for at in range(0, len(files), rows.shape[1])]
         img, _ = fields.pop("img")
         depth, valid = fields.pop("depth", (None, None))
-        extra = {name: values for name, (values, _) in fields.items()}
-        extra |= {f"{name}_valid": valid for name, (_, valid) in fields.items() if valid is not None}
+        extra: dict[str, Any] = {}
+        if fields:
+            extra |= {name: values for name, (values, _) in fields.items()}
+            extra |= {f"{name}_valid": valid for name, (_, valid) in fields.items() if valid is not None}
+        own = samples.index, samples.timestamps, samples.repeated
+        index, timestamp, repeated = [torch.from_numpy(each.copy()) for each in own]
         batch = Batch(
-            img=img,
-            depth=depth,
-            file=files,
-            valid=valid,
-            index=torch.from_numpy(samples.index.astype(np.int64)),
-            timestamp=torch.from_numpy(catalog.timestamps[rows]),
-            repeated=torch.from_numpy(samples.repeated.copy()),
-            sequence=[catalog.sequence_names[i] for i in catalog.sequences(samples.rows[:, 0]).tolist()],
-            extra=extra,
+            img, depth, samples.files, valid, index, timestamp, repeated, samples.sequences, extra=extra
         )
         if self._windowed:
             batch.padded = self._upload(samples.padded)
+        if catalog.intrinsics is None and catalog.poses is None:
+            return batch
+        rows = samples.rows if self._windowed else samples.rows[:, 0]
         if catalog.intrinsics is not None:
             batch.intrinsics = self._upload(catalog.intrinsics_at(rows))
         if catalog.poses is not None and catalog.pose_valid is not None:
@@ -141,7 +114,7 @@ class Collator:
 
     def _window_of_mixed_sizes(self, name: str, sample: Samples) -> DecodeError:
         files = self._catalog.sources[name].names(self._catalog.frames[name][sample.rows[0]])
-        sizes = (block.pixels.shape for block in sample.frames[name].blocks)
+        sizes = (sample.frames[name][0].blocks[place].pixels.shape for place in sample.frames[name][1])
         found = {f"{size[3]}x{size[2]}": file for size, file in zip(sizes, files, strict=True)}
         listed = ", ".join(f"{file} is {size}" for size, file in found.items())
         return DecodeError(

@@ -15,14 +15,15 @@ import torch
 
 from framepipe.batch import Batch
 from framepipe.errors import DecodeError, Error
-from framepipe.loader.collate import Samples
 from framepipe.loader.read_ahead import ReadAhead
 from framepipe.loader.resources import Resources
+from framepipe.loader.samples import Samples
 from framepipe.schedule.plan import Plan, deal_samples
 from framepipe.schedule.ranks import Rank
 from framepipe.schedule.schedule import Schedule
 
 _PATIENCE_S = 2.0
+_LOOKED_UP = 1024  # samples at a time
 
 _log = logging.getLogger("framepipe")
 _running: "weakref.WeakSet[Epoch]" = weakref.WeakSet()
@@ -36,10 +37,13 @@ class Epoch:
         self._skips = resources.config.on_error == "skip" and not lone
         self._ahead = ReadAhead(resources, schedule, plan, lone)
         self._batches = itertools.pairwise([0, *plan.ends.tolist()])
+        self._known: Samples | None = None
+        self._known_from = 0
         self._causes: set[str] = set()
         self._complete = not len(plan.ends)
         self._open = False
-        self._closing = threading.RLock()
+        self._in_use = threading.RLock()
+        """Keeps another thread's `close` from freeing the frames of a batch in the making."""
 
     def __enter__(self) -> "Epoch":
         self.resources.loop_started()
@@ -54,8 +58,9 @@ class Epoch:
     def next_batch(self) -> Batch | None:
         """The plan's next batch; None if all of it was skipped."""
         start, stop = next(self._batches)
-        batch = self._collate(self._wait_for(start, stop))
-        self._ahead.release(stop)
+        with self._in_use:
+            batch = self._collate(self._wait_for(start, stop))
+            self._ahead.release(stop)
         self._complete = stop == len(self._plan.samples)
         return batch
 
@@ -66,22 +71,24 @@ class Epoch:
         if self._ahead.runs_on_this_thread() or not self._ahead.stop(patience_s):
             threading.Thread(target=self.close, name="framepipe-close").start()
             return
-        with self._closing:
+        with self._in_use:
             if self._open:
                 self._open = False
+                self._ahead.discard()
                 _running.discard(self)
                 self.resources.loop_ended(self._complete)
 
     def _wait_for(self, start: int, stop: int) -> Samples | None:
         if self.resources.pid != os.getpid():
             raise Error("This loop was started before a fork.", "Start a new loop in this process.")
-        plan, part, asked = self._plan, slice(start, stop), time.perf_counter()
+        resources, asked = self.resources, time.perf_counter()
         frames, errors = self._ahead.take(start, stop)
-        self.resources.stats.spend("wait", time.perf_counter() - asked)
-        index = plan.samples[part]
-        samples = Samples(
-            index, plan.positions[part], plan.repeated[part], *self._schedule.rows(index), frames
-        )
+        resources.stats.spend("wait", time.perf_counter() - asked)
+        if self._known is None or stop > self._known_from + len(self._known.index):
+            part, windowed = slice(start, max(stop, start + _LOOKED_UP)), resources.config.window is not None
+            self._known_from = start
+            self._known = Samples.look_up(resources.catalog, self._schedule, self._plan, part, windowed)
+        samples = self._known.cut(slice(start - self._known_from, stop - self._known_from), frames)
         return self._without(samples, errors) if errors else samples
 
     def _collate(self, samples: Samples | None) -> Batch | None:
@@ -132,9 +139,9 @@ class Epoch:
                     found = epoch._wait_for(0, 1)
                 except DecodeError:
                     continue
-            assert found is not None  # a lone epoch skips nothing
-            found.repeated[:] = True
-            return found.select([0] * count)
+                assert found is not None  # a lone epoch skips nothing
+                found.repeated[:] = True
+                return found.select([0] * count)
         raise DecodeError("No sample at all can be read.", "See why with `framepipe check --deep`.")
 
 

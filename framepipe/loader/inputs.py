@@ -26,7 +26,9 @@ class Input:
     media: list[Media]
     """The kinds of file in the source."""
     frame_bytes: int = 0
-    """The decoded size of the frames last seen, which is the guess for the next."""
+    """The decoded size of the largest of the frames last seen, which is the guess for the next."""
+    file_bytes: int = 0
+    """About the mean size of their files."""
 
     @property
     def stream(self) -> Stream:

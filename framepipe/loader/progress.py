@@ -7,15 +7,15 @@ import threading
 from collections import deque
 from collections.abc import Hashable
 
-import numpy as np
 import torch
 
 from framepipe.device.transfer import mark
 from framepipe.errors import DecodeError
 from framepipe.loader.budget import MemoryBudget, StoppedError
-from framepipe.loader.frames import Frames
+from framepipe.loader.frames import BatchFrames
 from framepipe.loader.inputs import Input
-from framepipe.loader.task import DecodeTask, Span
+from framepipe.loader.span import Span
+from framepipe.loader.task import DecodeTask
 
 _POLL_S = 0.1  # Windows cannot interrupt an endless wait with Ctrl-C
 
@@ -75,20 +75,19 @@ class Progress:
                 self._failure = position, error
             self._changed.notify_all()
 
-    def take(self, start: int, stop: int) -> tuple[dict[str, Frames], dict[int, DecodeError]]:
-        """Wait for a batch's frames. Gives them by stream, and by sample any error."""
+    def take(self, start: int, stop: int, frames: BatchFrames, errors: dict[int, DecodeError]) -> None:
+        """Wait for a batch's frames, and add them to `frames`. A sample's first error goes in `errors`."""
         if stop > self._ready:
             self._wait(stop)
         while self._spans[0].stop <= start:
             self._spans.popleft()
         span = self._spans[0]
-        by_sample = span.order.slots[start - span.start : stop - span.start]
-        slots, errors = by_sample.ravel(), {}
-        if span.errors:
-            for (sample, _), slot in reversed(list(np.ndenumerate(by_sample))):
-                if slot in span.errors:
-                    errors[sample] = span.errors[int(slot)]
-        return {name: frames.take(slots) for name, frames in span.frames.items()}, errors
+        slots = span.slots[(start - span.start) * span.length : (stop - span.start) * span.length]
+        for name, decoded in span.decoded.items():
+            frames[name] = decoded, slots
+        for use, slot in enumerate(slots) if span.errors else ():
+            if slot in span.errors:
+                errors.setdefault(use // span.length, span.errors[slot])
 
     def release(self, position: int) -> None:
         """Let go of the frames that only samples before `position` use."""
@@ -99,8 +98,8 @@ class Progress:
             while self._unused and self._unused[0][0] <= position:
                 task = heapq.heappop(self._unused)[2]
                 freed += task.held
-                for frames in task.span.frames.values():
-                    frames.blocks[task.slots] = None
+                for frames in task.span.decoded.values():
+                    frames.put(task.slots, None, task.slots)
         self._budget.release(self._input, freed, after=mark(self._device))
 
     def discard(self) -> None:
@@ -108,8 +107,8 @@ class Progress:
         with self._changed:
             for span in self._spans:
                 span.errors.clear()
-                for frames in span.frames.values():
-                    frames.blocks[:] = None
+                for frames in span.decoded.values():
+                    frames.blocks = []
             for task in self._unfinished:
                 task.discard()
             self._unfinished, self._turns, self._unused = {}, {}, []

@@ -6,7 +6,7 @@ import time
 from framepipe.device.transfer import adopt
 from framepipe.errors import DecodeError
 from framepipe.loader.budget import MemoryBudget, StoppedError
-from framepipe.loader.frames import Frames
+from framepipe.loader.frames import BatchFrames
 from framepipe.loader.pool import PriorityPool
 from framepipe.loader.progress import Progress
 from framepipe.loader.resources import Resources
@@ -24,17 +24,16 @@ class ReadAhead:
         self._progress = {each: Progress(each, self._budget, resources.device) for each in resources.inputs}
         self._readers: list[threading.Thread] = []
 
-    def take(self, start: int, stop: int) -> tuple[dict[str, Frames], dict[int, DecodeError]]:
+    def take(self, start: int, stop: int) -> tuple[BatchFrames, dict[int, DecodeError]]:
         """Wait for a batch's frames. Gives them by stream, and by sample any error."""
-        if not self._readers and not self._pool.stopping:
+        if self._pool.stopping:
+            raise StoppedError
+        if not self._readers:
             self._start(stop)
-        frames: dict[str, Frames] = {}
+        frames: BatchFrames = {}
         errors: dict[int, DecodeError] = {}
         for progress in self._progress.values():
-            streams, faults = progress.take(start, stop)
-            frames, errors = frames | streams, faults | errors
-        if self._pool.stopping:  # another thread may just have discarded them
-            raise StoppedError
+            progress.take(start, stop, frames, errors)
         return frames, errors
 
     def release(self, position: int) -> None:
@@ -46,7 +45,7 @@ class ReadAhead:
         return threading.current_thread() in (*self._readers, *self._pool.threads)
 
     def stop(self, patience_s: float | None) -> bool:
-        """End the threads and free the frames. False if some thread outlasts the patience."""
+        """End the threads. False if one outlasts the patience."""
         self._pool.stop()
         self._budget.stop()
         for progress in self._progress.values():
@@ -56,9 +55,12 @@ class ReadAhead:
             thread.join(deadline and max(deadline - time.monotonic(), 0))
             if thread.is_alive():
                 return False
+        return True
+
+    def discard(self) -> None:
+        """Free the frames, once stopped."""
         for progress in self._progress.values():
             progress.discard()
-        return True
 
     def _start(self, first_batch: int) -> None:
         self._budget.need(first_batch)

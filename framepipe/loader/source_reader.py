@@ -1,47 +1,31 @@
 """One input's thread: it reads files in the order of their use, and starts tasks as memory allows."""
 
-from bisect import bisect_right
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 from functools import partial
-
-import numpy as np
-from numpy.typing import NDArray
 
 from framepipe import storage
 from framepipe.catalog.source import Media
 from framepipe.catalog.video.index import VideoIndex
 from framepipe.decode import sizes
-from framepipe.decode.protocol import Decoder, Request
+from framepipe.decode.protocol import Request
 from framepipe.device.transfer import host_bytes
-from framepipe.loader.budget import MemoryBudget, costs
-from framepipe.loader.decode_order import ascending_sections, decode_order, pool_sections
-from framepipe.loader.frames import Frames
+from framepipe.loader.budget import Allowance, MemoryBudget
 from framepipe.loader.inputs import Input
 from framepipe.loader.pool import PriorityPool
 from framepipe.loader.progress import Progress
 from framepipe.loader.resources import Resources
-from framepipe.loader.task import DecodeTask, Span
+from framepipe.loader.span import Span, ascending_sections, pool_sections
+from framepipe.loader.task import DecodeTask
 from framepipe.schedule.plan import Plan
 from framepipe.schedule.schedule import Schedule
-from framepipe.storage.encoded import Encoded, parts_within
+from framepipe.storage.encoded import Encoded
 
-_SPAN_USES = 1 << 16  # are put in order at a time, so that a long epoch starts as soon as a short one
+_SPAN_USES = 1 << 15  # are put in order at a time, so that a long epoch starts as soon as a short one
 _LEAST_FILES = 64  # in one read, where memory allows
-_MOST_READ_BYTES = 128 << 20
-_MOST_READ_THREADS = 8
+_MOST_READ_BYTES = 256 << 20
+_MOST_READ_THREADS = 12
 _FEW_A_THREAD = 4
-
-
-@dataclass
-class _Read:
-    """Neighbouring slots whose sizes are known, and whose still files are in memory."""
-
-    slots: NDArray[np.int64]
-    frame_bytes: NDArray[np.int64]
-    cached: NDArray[np.bool_]
-    encoded: Encoded | None = None
-    """The files of the slots that are not cached."""
 
 
 class SourceReader:
@@ -58,20 +42,22 @@ class SourceReader:
     ) -> None:
         self._resources, self._pool, self._budget, self._progress = resources, pool, budget, progress
         self._input, self._source, self._lone = input, input.source, lone
-        self._clip_bytes = (-1, 0)
+        self._cached = resources.cache.sizes[input] if resources.cache else {}
+        self._allocate = partial(host_bytes, device=resources.device)
+        self._least_ahead = 0
+        """The frames of two batches, or of two pools."""
+        self._allotted: tuple[object, Allowance] | None = None
+        self._measured_clip = -1
 
     def run(self, schedule: Schedule, plan: Plan) -> None:
-        first_batch = int(plan.ends[0])
-        for span, least in self._spans(schedule, plan):
+        for span in self._spans(schedule, plan):
             self._progress.add_span(span)
             # The consumer has nothing to do until it has its first batch.
-            urgent = int(span.order.due.searchsorted(first_batch - span.start))
-            at = 0
-            while at < len(span.order.frames):
-                at = self._advance(span, at, least, max(urgent - at, 0))
+            at, urgent = 0, int(span.due[:-1].searchsorted(plan.ends[0]))
+            while at < len(span.frames):
+                at = self._advance(span, at, max(urgent - at, 0))
 
-    def _spans(self, schedule: Schedule, plan: Plan) -> Iterator[tuple[Span, int]]:
-        """Each with the number of frames that two of its batches, or pools, take."""
+    def _spans(self, schedule: Schedule, plan: Plan) -> Iterator[Span]:
         window, batch = self._resources.config.window, 0
         length = window.length if window else 1
         while batch < len(plan.ends):
@@ -80,137 +66,127 @@ class SourceReader:
             ends, stop, batch = plan.ends[batch:last] - start, int(plan.ends[last - 1]), last
             uses = self._input.frames[schedule.rows(plan.samples[start:stop])[0]]
             if not self._input.frame_bytes:
-                self._read(uses[0, :1], np.arange(1), 0)
+                self._read(self._source.locate(uses[0, :1])[0].tolist(), 0)
             if plan.pool_size:
                 fresh = min(length, window.stride) if window else 1
                 most = max(self._budget.frames_within_half(self._input) // fresh, int(ends[0]))
                 sections = pool_sections(plan.positions[start:stop] // plan.pool_size, most)
-                together = min(most, plan.pool_size) * fresh
+                self._least_ahead = 2 * min(most, plan.pool_size) * fresh
             else:
-                sections, together = ascending_sections(uses[:, 0], ends), int(ends[0]) * length
-            order = decode_order(uses, sections, by_frame=max(self._input.media) >= Media.STACK)
-            frames = {name: Frames.empty(len(order.frames)) for name in self._input.streams}
-            yield Span(self._input, start, stop, order, frames), 2 * together
+                sections, self._least_ahead = ascending_sections(uses[:, 0], ends), 2 * int(ends[0]) * length
+            yield Span(self._input, start, uses, sections)
 
-    def _advance(self, span: Span, at: int, least: int, urgent: int) -> int:
+    def _advance(self, span: Span, at: int, urgent: int) -> int:
         """Read from slot `at` on, and start the tasks for what was read. Gives the next slot."""
-        first = self._input.request(span.order.frames[at : at + 1])
-        wanted = "cpu" if self._sooner_on_host(first.media, urgent) else self._input.decoder
-        decoder = self._resources.decoders.chain(wanted, first.media)[0]
-        full, run = decoder.capacity(first.video), _keyframe_interval(first.video)
-        allot = partial(self._budget.allot, self._input, decoder.name, full, least, run)
-        capacity, task_bytes = allot()
-        count, shared_out = capacity.group, urgent and not decoder.on_gpu and first.media < Media.STACK
-        if not decoder.on_gpu:
-            count *= min(-(-_LEAST_FILES // count), capacity.lanes)
-        frames = span.order.frames[at : at + (urgent if shared_out else count)]
-        read = self._read(
-            frames,
-            np.arange(at, at + len(frames)),
-            min(task_bytes * -(-count // capacity.group), _MOST_READ_BYTES),
+        file = span.files[at]
+        media, video = self._media(file), self._source.videos.get(file)
+        wanted = "cpu" if urgent and self._sooner_on_host(media, urgent) else self._input.decoder
+        decoder = self._resources.decoders.chain(wanted, media)[0]
+        allot = partial(
+            self._budget.allot, self._input, decoder, video, self._least_ahead, _keyframe_interval(video)
         )
+        allowed = self._allotted[1] if self._allotted and self._allotted[0] == (decoder, video) else allot()
 
-        capacity, task_bytes = allot()  # the frames may have grown
-        group = min(capacity.group, -(-urgent // capacity.lanes)) if shared_out else capacity.group
-        file_bytes = np.zeros(len(read.slots), np.int64)
-        file_bytes[~read.cached] = read.encoded.sizes if read.encoded else 0
-        charges = costs(read.frame_bytes, capacity, file_bytes)
-        task_bytes = max(task_bytes, group)
-        for part in parts_within(np.maximum(charges, task_bytes // group), task_bytes):
-            slots = slice(at + part.start, at + part.stop)
+        stills_on_host = not decoder.on_gpu and media < Media.STACK
+        tasks = min(-(-_LEAST_FILES // allowed.group), allowed.lanes) if stills_on_host else 1
+        stop = self._end_of_kind(
+            span, at, at + (urgent if urgent and stills_on_host else tasks * allowed.group)
+        )
+        absent: Sequence[int] = range(at, stop)
+        if self._cached:
+            absent = [slot for slot in absent if span.frames[slot] not in self._cached]
+        limit = min(tasks * allowed.group * allowed.frame_cost, _MOST_READ_BYTES)
+        encoded = self._read(_pick(span.files, absent), limit) if absent else None
+        if encoded and len(encoded) < len(absent):
+            stop = absent[len(encoded)]
+        if len(absent) < stop - at:
+            kept = max(self._cached.get(frame, 0) for frame in span.frames[at:stop])
+            self._input.frame_bytes = max(kept, self._input.frame_bytes if absent else 0)
+
+        self._allotted = (decoder, video), (allowed := allot())  # the frames may have grown
+        group = (
+            min(allowed.group, -(-urgent // allowed.lanes)) if urgent and stills_on_host else allowed.group
+        )
+        # A clip's frames come from one open decoder, so the tasks of a keyframe take turns.
+        turn = (file, video and video.keyframe_of.item(span.numbers[at])) if media >= Media.STACK else None
+        for start in range(at, stop, group):
+            slots = range(start, min(start + group, stop))
             task = DecodeTask(self._resources, self._pool, span, slots, self._progress.finish)
-            task.reserved = int(charges[part].sum())
-            self._budget.reserve(self._input, task.reserved, span.start + int(span.order.due[slots.start]))
-            self._assign(task, read, part, partial(self._decoders, wanted), capacity.lanes)
-            in_turn = (first.paths[0], _keyframe(first)) if first.media >= Media.STACK else None
-            self._progress.start(task, span.start + int(span.order.due[slots.stop]), in_turn)
-        return at + len(read.slots)
+            task.reserved = len(slots) * allowed.frame_cost
+            self._budget.reserve(self._input, task.reserved, span.due.item(start))
+            rows = range(bisect_left(absent, slots.start), bisect_left(absent, slots.stop))
+            if len(rows) < len(slots):
+                task.restore(sorted({*slots} - {*absent[rows.start : rows.stop]}))
+            for kind, alike in self._by_kind(span, absent, rows).items():
+                request = self._request(span, _pick(absent, alike), kind, encoded and encoded.take(alike))
+                chain = self._resources.decoders.chain(wanted, kind)
+                if self._lone and len(chain) > 1 and not chain[0].pays(request):
+                    chain = chain[1:]
+                lanes = allowed.lanes if chain[0] is decoder else chain[0].capacity(video).lanes
+                task.decode(request, _pick(absent, alike), chain, lanes)
+            self._progress.start(task, span.due.item(slots.stop), turn)
+        return stop
 
-    def _read(self, frames: NDArray[np.int64], slots: NDArray[np.int64], limit: int) -> _Read:
-        """The leading frames that are still files of up to `limit` bytes, or that follow one keyframe."""
-        source, resources, encoded = self._source, self._resources, None
-        files, numbers = source.locate(frames)
-        in_clip = source.media[files] >= int(Media.STACK)
-        count = (
-            self._same_keyframe(frames, int(files[0]), int(numbers[0])) if in_clip[0] else _leading(~in_clip)
-        )
-        kept = (
-            resources.cache.sizes[self._input][frames[:count]]
-            if resources.cache
-            else np.zeros(count, np.int64)
-        )
-        frame_bytes, absent = kept.copy(), (kept == 0).nonzero()[0]
-        if len(absent) and in_clip[0]:
-            frame_bytes[absent] = self._bytes_of_clip(int(files[0]))
-        elif len(absent):
-            paths = [source.paths[file] for file in files[absent].tolist()]
-            allocate = partial(host_bytes, device=resources.device)
-            encoded = next(
-                storage.read_files(paths, allocate, limit, min(resources.threads, _MOST_READ_THREADS))
+    def _read(self, files: Sequence[int], limit: int) -> Encoded | None:
+        """The leading stills that fit `limit`; nothing of a clip. Notes the size of their largest frame."""
+        input, paths = self._input, self._source.paths
+        if self._media(files[0]) >= Media.STACK:
+            if self._measured_clip != files[0]:
+                self._measured_clip, video = files[0], self._source.videos.get(files[0])
+                input.frame_bytes, input.file_bytes = (
+                    sizes.of_clip(paths[files[0]], video, [*input.streams.values()]),
+                    0,
+                )
+            return None
+        threads = min(self._resources.threads, _MOST_READ_THREADS)
+        encoded = next(storage.read_files([paths[file] for file in files], self._allocate, limit, threads))
+        self._measured_clip = -1
+        input.frame_bytes = sizes.of_largest(encoded, input.stream) or input.frame_bytes
+        # Only a real change counts, so that groups keep one size, and their buffers serve again.
+        if not 0.7 < len(encoded.data) / len(encoded) / (input.file_bytes or 1) < 1.3:
+            input.file_bytes = len(encoded.data) // len(encoded)
+        return encoded
+
+    def _end_of_kind(self, span: Span, at: int, stop: int) -> int:
+        """Where, up to `stop`, the stills from `at` on end; or the ascending frames after its keyframe."""
+        stop, file = min(stop, len(span.frames)), span.files[at]
+        if max(self._input.media) < Media.STACK:
+            return stop
+        if self._media(file) < Media.STACK:
+            return next(
+                (slot for slot in range(at, stop) if self._media(span.files[slot]) >= Media.STACK), stop
             )
-            frame_bytes[absent[: len(encoded)]] = sizes.of_files(encoded, self._input.stream)
-            count = int(absent[len(encoded)]) if len(encoded) < len(absent) else count
-        self._input.frame_bytes = int(frame_bytes[:count].max()) or self._input.frame_bytes
-        return _Read(slots[:count], frame_bytes[:count], kept[:count] > 0, encoded)
+        first, video, frames = self._source.first, self._source.videos.get(file), span.frames
+        end = first.item(file + 1)
+        if video:
+            end = first.item(file) + bisect_right(video.keyframe_of, video.keyframe_of[span.numbers[at]])
+        return next((slot for slot in range(at + 1, stop) if not frames[slot - 1] < frames[slot] < end), stop)
 
-    def _assign(
-        self,
-        task: DecodeTask,
-        read: _Read,
-        part: slice,
-        decoders: Callable[[Request], list[Decoder]],
-        lanes: int,
-    ) -> None:
-        """Give the task its work: the cached frames, and a request for each kind of file."""
-        slots, cached = read.slots[part], read.cached[part]
-        if cached.any():
-            task.restore(slots[cached])
-            slots = slots[~cached]
-        frames, before = task.span.order.frames[slots], part.start - int(read.cached[: part.start].sum())
-        kinds = self._source.media[self._source.locate(frames)[0]]
-        for kind in self._input.media:
-            if len(rows := (kinds == int(kind)).nonzero()[0]):
-                request = self._input.request(frames[rows], read.encoded and read.encoded.take(before + rows))
-                chain = decoders(request)
-                own_lanes = lanes if request.video else chain[0].capacity(None).lanes
-                task.decode(request, slots[rows], chain, own_lanes)
+    def _by_kind(self, span: Span, absent: Sequence[int], rows: range) -> dict[Media, Sequence[int]]:
+        if len(self._input.media) == 1 and rows:
+            return {self._input.media[0]: rows}
+        kinds: dict[Media, list[int]] = {}
+        for row in rows:
+            kinds.setdefault(self._media(span.files[absent[row]]), []).append(row)
+        return dict(kinds)
 
-    def _decoders(self, wanted: str, request: Request) -> list[Decoder]:
-        chain = self._resources.decoders.chain(wanted, request.media)
-        return chain[1:] if self._lone and len(chain) > 1 and not chain[0].pays(request) else chain
+    def _request(self, span: Span, slots: Sequence[int], media: Media, encoded: Encoded | None) -> Request:
+        files, paths = _pick(span.files, slots), self._source.paths
+        video, numbers = self._source.videos.get(files[0]), list(_pick(span.numbers, slots))
+        return Request([paths[file] for file in files], numbers, media, self._input.stream, video, encoded)
 
     def _sooner_on_host(self, media: Media, urgent: int) -> bool:
         """A few frames come from the host before kernels have loaded. Not JPEG, whose pixels would differ."""
         exact = self._input.decoder == "auto" and not {Media.JPEG, Media.VIDEO} & {*self._input.media}
-        few = 0 < urgent <= _FEW_A_THREAD * self._resources.threads
+        few = urgent <= _FEW_A_THREAD * self._resources.threads
         return exact and few and (self._lone or not self._resources.decoders.has_opened_gpu(media))
 
-    def _same_keyframe(self, frames: NDArray[np.int64], file: int, number: int) -> int:
-        """How many of the leading frames ascend within the first one's clip, and follow its keyframe."""
-        first, video = self._source.first, self._source.videos.get(file)
-        end = (
-            first[file] + bisect_right(video.keyframe_of, video.keyframe_of[number], number)
-            if video
-            else first[file + 1]
-        )
-        return _leading((frames < end) & (np.diff(frames, prepend=-1) > 0))
-
-    def _bytes_of_clip(self, file: int) -> int:
-        if self._clip_bytes[0] != file:
-            streams = list(self._input.streams.values())
-            self._clip_bytes = (
-                file,
-                sizes.of_clip(self._source.paths[file], self._source.videos.get(file), streams),
-            )
-        return self._clip_bytes[1]
+    def _media(self, file: int) -> Media:
+        return Media(self._source.media.item(file))
 
 
-def _leading(flags: NDArray[np.bool_]) -> int:
-    return len(flags) if flags.all() else int(flags.argmin())
-
-
-def _keyframe(request: Request) -> int:
-    return int(request.video.keyframe_of[request.numbers[0]]) if request.video else 0
+def _pick(items: Sequence[int], places: Sequence[int]) -> Sequence[int]:
+    return items[places.start : places.stop] if isinstance(places, range) else [items[at] for at in places]
 
 
 def _keyframe_interval(video: VideoIndex | None) -> int:

@@ -2,42 +2,27 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from framepipe.catalog.fingerprint import changed
 from framepipe.catalog.source import Media
 from framepipe.convert.unpack import unpack
-from framepipe.decode.block import Block, join_runs
+from framepipe.decode.block import Block, Run, join_runs
 from framepipe.decode.protocol import UNUSED, Decoder, Request
 from framepipe.device.transfer import adopt, host_empty, side_stream, upload_shared
 from framepipe.errors import DecodeError
-from framepipe.loader.decode_order import DecodeOrder
 from framepipe.loader.frames import Frames
-from framepipe.loader.inputs import Input
 from framepipe.loader.pool import PriorityPool
 from framepipe.loader.resources import Resources
+from framepipe.loader.span import Span
 
 _CACHED_GROUP = 16
-
-
-@dataclass(eq=False)
-class Span:
-    """One input's frames for the samples from `start` up to `stop`, by slot."""
-
-    input: Input
-    start: int
-    stop: int
-    order: DecodeOrder
-    frames: dict[str, Frames]
-    """By stream."""
-    errors: dict[int, DecodeError] = field(default_factory=dict)
 
 
 class DecodeTask:
@@ -48,14 +33,14 @@ class DecodeTask:
         resources: Resources,
         pool: PriorityPool,
         span: Span,
-        slots: slice,
+        slots: range,
         on_done: Callable[["DecodeTask"], None],
     ) -> None:
         self._resources, self._pool, self._on_done = resources, pool, on_done
         self.span, self.slots = span, slots
-        self.position = span.start + int(span.order.first_use[slots].min())
+        self.position = min(span.first_use[slots.start : slots.stop])
         """Of the first sample that needs it."""
-        self.until = span.start + int(span.order.last_use[slots].max()) + 1
+        self.until = max(span.last_use[slots.start : slots.stop]) + 1
         self.reserved = self.held = 0
         """The bytes that it was charged, and those that its frames turned out to hold."""
         self.failure: BaseException | None = None
@@ -64,22 +49,25 @@ class DecodeTask:
         self._unfinished = 1
         self._lock = threading.Lock()
 
-    def decode(self, request: Request, slots: NDArray[np.int64], decoders: list[Decoder], lanes: int) -> None:
+    def decode(self, request: Request, slots: Sequence[int], decoders: list[Decoder], lanes: int) -> None:
         """Add work for `start`: each decoder in turn gets what the one before declined."""
         self._waiting.append((decoders[0].name, lanes, partial(self._decode, request, slots, decoders)))
 
-    def restore(self, slots: NDArray[np.int64]) -> None:
+    def restore(self, slots: Sequence[int]) -> None:
         """Add frames that the cache has."""
         resources, span = self._resources, self.span
         assert resources.cache
         resources.stats.count(span.input.streams, "cache", len(slots))
-        kept = {name: resources.cache.frames[name].take(span.order.frames[slots]) for name in span.frames}
-        for name, frames in kept.items():
+        frames = [span.frames[slot] for slot in slots]
+        for name, target in span.decoded.items():
+            kept = resources.cache.frames[name]
             if resources.cache.home == resources.device:
-                span.frames[name].blocks[slots], span.frames[name].rows[slots] = frames.blocks, frames.rows
+                for slot, frame in zip(slots, frames, strict=True):
+                    target.blocks[slot], target.rows[slot] = kept.blocks[frame], kept.rows[frame]
                 continue
-            for part in _parts(len(slots), _CACHED_GROUP):
-                upload = partial(self._upload, frames.take(part), span.frames[name], slots[part])
+            for at in range(0, len(slots), _CACHED_GROUP):
+                forms = kept.runs_by_form(frames[at : at + _CACHED_GROUP])
+                upload = partial(self._upload, forms, target, slots[at : at + _CACHED_GROUP])
                 self._waiting.append(("cache", resources.threads, upload))
 
     def start(self) -> None:
@@ -90,7 +78,7 @@ class DecodeTask:
     def discard(self) -> None:
         self._waiting, self.failure = [], None
 
-    def _decode(self, request: Request, slots: NDArray[np.int64], decoders: list[Decoder]) -> None:
+    def _decode(self, request: Request, slots: Sequence[int], decoders: list[Decoder]) -> None:
         """The way of every frame: decode, upload, unpack; and the next decoder for what was declined."""
         resources, (decoder, *later), started = self._resources, decoders, time.perf_counter()
         with ExitStack() as stack:
@@ -102,80 +90,79 @@ class DecodeTask:
                 decoded.errors |= dict.fromkeys(range(len(slots)), changed(request.paths[0]))
             if not decoder.on_gpu:  # only now, so that many host threads share a few streams
                 stack.enter_context(side_stream(resources.device))
-            sound = np.ones(len(slots) + 1, np.bool_)
-            sound[[UNUSED, *decoded.errors, *decoded.declined]] = False
+            declined, errors = decoded.declined, decoded.errors
+            failed = {UNUSED, *errors, *declined}
             for block, rows in decoded.blocks:
-                if len(used := sound[rows].nonzero()[0]):
-                    self._unpack(_uploaded(block, resources.device), used, slots[rows[used]])
-        declined, errors = decoded.declined, decoded.errors
+                if len(rows) == len(slots) and failed.isdisjoint(rows):
+                    self._unpack(_uploaded(block, resources.device), range(len(rows)), slots)
+                elif used := [at for at, row in enumerate(rows) if row not in failed]:
+                    self._unpack(_uploaded(block, resources.device), used, [slots[rows[at]] for at in used])
         if later and request.media != Media.VIDEO:
             # The host words the verdict, so that it reads the same whoever met the file first.
             declined, errors = declined | dict.fromkeys(errors, "looks damaged"), {}
         resources.stats.spend(decoder.name, time.perf_counter() - started)
-        resources.stats.count(self.span.input.streams, decoder.name, int(sound.sum()), declined.values())
-        self.span.errors |= {int(slots[row]): error for row, error in errors.items()}
+        resources.stats.count(
+            self.span.input.streams, decoder.name, len(slots) + 1 - len(failed), declined.values()
+        )
+        self.span.errors |= {slots[row]: error for row, error in errors.items()}
         if declined and later:
-            left = np.array(sorted(declined), np.int64)
-            self._pass_on(request.take(left), slots[left], later)
+            left = sorted(declined)
+            self._pass_on(request.take(left), [slots[row] for row in left], later)
             return
         for row, reason in declined.items():
-            fault = f"{decoder.name} cannot decode '{self._name(slots[row])}': {reason}."
-            self.span.errors[int(slots[row])] = DecodeError(
+            fault = f"{decoder.name} cannot decode '{self.span.name(slots[row])}': {reason}."
+            self.span.errors[slots[row]] = DecodeError(
                 fault, "To let another decoder take it, set decoder: auto"
             )
 
-    def _pass_on(self, request: Request, slots: NDArray[np.int64], decoders: list[Decoder]) -> None:
+    def _pass_on(self, request: Request, slots: Sequence[int], decoders: list[Decoder]) -> None:
         capacity = decoders[0].capacity(request.video)
         size = (
             len(slots)
             if request.media >= Media.STACK
             else min(capacity.group, -(-len(slots) // capacity.lanes))
         )
-        for part in _parts(len(slots), size):
-            self._submit(
-                decoders[0].name,
-                capacity.lanes,
-                partial(self._decode, request.take(part), slots[part], decoders),
-            )
+        for at in range(0, len(slots), size):
+            rows = range(at, min(at + size, len(slots)))
+            work = partial(self._decode, request.take(rows), slots[at : rows.stop], decoders)
+            self._submit(decoders[0].name, capacity.lanes, work)
 
-    def _unpack(self, block: Block, rows: NDArray[np.int64], slots: NDArray[np.int64]) -> None:
+    def _unpack(self, block: Block, rows: Sequence[int], slots: Sequence[int]) -> None:
         span, views = self.span, []
         for name, stream in span.input.streams.items():
             view, faults = unpack(block, stream)
             if bits := self._resources.depth_bits.get(name):
                 faults = bits.faults(block, view) | faults
             if faults:
-                for row, slot in zip(rows.tolist(), slots.tolist(), strict=True):
-                    if row in faults:
-                        span.errors[slot] = DecodeError(
-                            f"'{self._name(slot)}' cannot serve as {name}: {faults[row]}"
-                        )
-                serves = ~np.isin(rows, list(faults))
-                rows, slots = rows[serves], slots[serves]
-            span.frames[name].put(slots, view, rows)
+                slot_of = dict(zip(rows, slots, strict=True))
+                for row in faults.keys() & slot_of.keys():
+                    slot = slot_of.pop(row)
+                    span.errors[slot] = DecodeError(
+                        f"'{span.name(slot)}' cannot serve as {name}: {faults[row]}"
+                    )
+                rows, slots = list(slot_of), list(slot_of.values())
+            span.decoded[name].put(slots, view, rows)
             views.append(view)
         self._hold(views)
-        if (cache := self._resources.cache) and len(rows):
-            cache.offer(span.input, span.order.frames[slots], rows, views)
+        if (cache := self._resources.cache) and rows:
+            cache.offer(span.input, [span.frames[slot] for slot in slots], rows, views)
 
-    def _upload(self, kept: Frames, target: Frames, slots: NDArray[np.int64]) -> None:
+    def _upload(self, forms: list[list[Run]], target: Frames, slots: Sequence[int]) -> None:
         started, device = time.perf_counter(), self._resources.device
         with side_stream(device):
-            for runs in kept.runs_by_form():
+            for runs in forms:
                 block = _uploaded(join_runs(runs, partial(_concatenate_pinned, device)), device)
                 count = len(block.pixels)
-                target.put(slots[:count], block, np.arange(count))
+                target.put(slots[:count], block, range(count))
                 slots = slots[count:]
                 self._hold([block])
         self._resources.stats.spend("cache", time.perf_counter() - started)
 
     def _hold(self, blocks: list[Block]) -> None:
         """A view keeps all of its storage alive."""
-        storages = {
-            each.data_ptr(): each.nbytes() for block in blocks for each in [block.pixels.untyped_storage()]
-        }
+        storages = [block.pixels.untyped_storage() for block in blocks]
         with self._lock:
-            self.held += sum(storages.values())
+            self.held += sum({each.data_ptr(): each.nbytes() for each in storages}.values())
 
     def _submit(self, name: str, lanes: int, work: Callable[[], None]) -> None:
         with self._lock:
@@ -200,9 +187,6 @@ class DecodeTask:
         if done:
             self._on_done(self)
 
-    def _name(self, slot: int) -> str:
-        return self.span.input.source.names(self.span.order.frames[[slot]])[0]
-
 
 def _uploaded(block: Block, device: torch.device) -> Block:
     tensors = {name: getattr(block, name) for name in ("pixels", "chroma", "value_range")}
@@ -219,7 +203,3 @@ def _concatenate_pinned(device: torch.device, parts: list[torch.Tensor]) -> torc
     # NumPy copies on this thread alone, where torch would start a team of threads for each worker.
     np.concatenate([part.numpy() for part in parts], out=staged.numpy())
     return staged
-
-
-def _parts(count: int, size: int) -> list[NDArray[np.int64]]:
-    return [np.arange(at, min(at + size, count)) for at in range(0, count, size)]

@@ -13,13 +13,19 @@ from framepipe.errors import DeviceError
 LIBRARY = Path(__file__).with_name("framepipe_native.bin")
 
 
-def call(name: str, *arguments: int | NDArray[Any]) -> int:
+def call(name: str, *arguments: int | bytes | NDArray[Any]) -> int:
     """Run a function whose parameters and any result are 64 bits wide. An array is passed as its address."""
-    return _function(name, len(arguments))(*(a if isinstance(a, int) else a.ctypes.data for a in arguments))
+    function = _function(ctypes.CFUNCTYPE, name, len(arguments))
+    return function(*[each if isinstance(each, int | bytes) else each.ctypes.data for each in arguments])
+
+
+def quick(name: str, parameters: int) -> Callable[..., int]:
+    """A function of numbers and bytes. It keeps the GIL, which takes longer to get back than it runs."""
+    return _function(ctypes.PYFUNCTYPE, name, parameters)
 
 
 @functools.cache
-def _function(name: str, parameters: int) -> Callable[..., int]:
+def _function(kind: Callable[..., Any], name: str, parameters: int) -> Callable[..., int]:
     try:
         library = ctypes.CDLL(str(LIBRARY))
     except OSError as error:
@@ -27,4 +33,5 @@ def _function(name: str, parameters: int) -> Callable[..., int]:
             f"framepipe's native library cannot be loaded: {error}.",
             "It is built as framepipe is installed. In a clone, run: pip install --editable .",
         ) from None
-    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * parameters)((name, library))
+    function: Callable[..., int] = kind(ctypes.c_int64, *[ctypes.c_void_p] * parameters)((name, library))
+    return function

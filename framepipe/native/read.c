@@ -2,15 +2,27 @@
 #include "native.h"
 
 // A File's `error` is 0, one of these, or the system's own code.
-enum { NOT_REGULAR = -1, GREW = -2 };
+enum { NOT_REGULAR = -1, GREW = -2, TOO_LARGE = -3, CUT_SHORT = -5 };
+enum { ALIGNMENT = 32, MAX_FILE_BYTES = 0x7fffffff };  // as in storage/encoded.py
+
+#ifdef _WIN32
+typedef uint16_t Letter;
+#else
+typedef char Letter;
+#endif
 
 // storage/local.py has the same layout.
 typedef struct {
-  const void* path;  // bytes, or UTF-16 on Windows; ends in a zero
-  uint8_t* target;
-  int64_t size;  // the room at `target`, and afterwards the bytes read; after GREW, the file's new size
-  int64_t error;
+  const Letter* path;
+  int64_t is_range, start;  // a range of a file comes with its size; a whole file is measured
+  int64_t size;  // the room for it, and afterwards the bytes read; after GREW, the file's new size
+  int64_t error, offset;
 } File;
+
+typedef struct {
+  File* files;
+  uint8_t* buffer;
+} Reading;
 
 enum { MOST_AT_ONCE = 1 << 30 };  // bytes: no system reads 2 GB in one call
 
@@ -49,8 +61,9 @@ static int64_t size_of(const File* file, int64_t* size) {
   return error;
 }
 
-static int64_t read_some(Handle handle, uint8_t* target, int64_t wanted, int64_t* got) {
+static int64_t read_some(Handle handle, int64_t at, uint8_t* target, int64_t wanted, int64_t* got) {
   DWORD count = 0;
+  if (at && !SetFilePointerEx(handle, (LARGE_INTEGER){.QuadPart = at}, NULL, FILE_BEGIN)) return GetLastError();
   const int64_t error = ReadFile(handle, target, (DWORD)wanted, &count, NULL) ? 0 : GetLastError();
   *got = count;
   return error;
@@ -87,8 +100,8 @@ static int64_t size_of(const File* file, int64_t* size) {
   return regular_size(stat(file->path, &found), &found, size);
 }
 
-static int64_t read_some(Handle handle, uint8_t* target, int64_t wanted, int64_t* got) {
-  while ((*got = read(handle, target, wanted)) < 0)
+static int64_t read_some(Handle handle, int64_t at, uint8_t* target, int64_t wanted, int64_t* got) {
+  while ((*got = pread(handle, target, wanted, at)) < 0)
     if (errno != EINTR) return errno;
   return 0;
 }
@@ -96,25 +109,70 @@ static int64_t read_some(Handle handle, uint8_t* target, int64_t wanted, int64_t
 
 static void measure_one(void* files, int64_t index) {
   File* file = (File*)files + index;
-  if (!file->error) file->error = size_of(file, &file->size);
+  if (!file->error && !file->is_range) file->error = size_of(file, &file->size);
 }
 
-static void read_one(void* files, int64_t index) {
-  File* file = (File*)files + index;
+static void read_one(void* context, int64_t index) {
+  const Reading* reading = context;
+  File* file = reading->files + index;
   Handle handle;
   int64_t size = 0, filled = 0;
   if (file->error || (file->error = open_to_read(file, &handle, &size))) return;
+  if (file->is_range) size = file->size;
   if (size > file->size) file->error = GREW;
   for (int64_t got = 1; !file->error && got && filled < size; filled += got) {
     const int64_t wanted = size - filled < MOST_AT_ONCE ? size - filled : MOST_AT_ONCE;
-    file->error = read_some(handle, file->target + filled, wanted, &got);
+    file->error = read_some(handle, file->start + filled, reading->buffer + file->offset + filled, wanted, &got);
   }
+  if (file->is_range && !file->error && filled < size) file->error = CUT_SHORT;
   file->size = file->error ? size : filled;
   close_file(handle);
 }
 
-// Sets the size, or the error, of each file that has no error yet.
-EXPORT void measure_files(File* files, int64_t count, int64_t threads) { for_each(count, threads, measure_one, files); }
+// `paths` holds `count` paths, each ending in a zero. Sets the size, or the error, of each file without an error.
+EXPORT void measure_files(File* files, int64_t count, const Letter* paths, int64_t threads) {
+  for (int64_t i = 0; i < count; ++i)
+    for (files[i].path = paths; *(const volatile Letter*)paths++;) continue;  // volatile, or this calls strlen
+  for_each(count, threads, measure_one, files);
+}
 
-// Reads each file that has no error yet.
-EXPORT void read_files(File* files, int64_t count, int64_t threads) { for_each(count, threads, read_one, files); }
+static int64_t room_for(File* file) {
+  if (file->error == GREW) file->error = 0;
+  if (!file->error && (uint64_t)file->size > MAX_FILE_BYTES) file->error = TOO_LARGE;
+  return ((file->error ? 0 : file->size) + 2 * ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+}
+
+// How many of the leading files fit in `limit` bytes; at least one.
+EXPORT int64_t count_fitting(File* files, int64_t count, int64_t limit) {
+  int64_t fitting = 0;
+  while (fitting < count && ((limit -= room_for(files + fitting)) >= 0 || !fitting)) ++fitting;
+  return fitting;
+}
+
+// Gives each file its place in a buffer, and returns the buffer's size.
+EXPORT int64_t lay_out_files(File* files, int64_t count) {
+  int64_t size = 0;
+  for (int64_t i = 0; i < count; ++i) files[i].offset = size, size += room_for(files + i);
+  return size;
+}
+
+// Reads each file that has no error yet. `places` gets the offsets, then the sizes. Returns how many failed.
+EXPORT int64_t read_files(File* files, int64_t count, uint8_t* buffer, int64_t* places, int64_t threads) {
+  Reading reading = {files, buffer};
+  for_each(count, threads, read_one, &reading);
+  int64_t failed = 0;
+  for (int64_t i = 0; i < count; ++i)
+    places[i] = files[i].offset, places[count + i] = files[i].error ? 0 : files[i].size, failed += !!files[i].error;
+  return failed;
+}
+
+// How many leading bytes, up to `most`, all these files of a buffer have in common.
+EXPORT int64_t common_start(const uint8_t* buffer, const int64_t* offsets, const int64_t* sizes, int64_t count,
+                            int64_t most) {
+  for (int64_t i = 0; i < count; ++i) {
+    int64_t same = 0;
+    while (same < most && same < sizes[i] && buffer[offsets[i] + same] == buffer[offsets[0] + same]) ++same;
+    most = same;
+  }
+  return most;
+}

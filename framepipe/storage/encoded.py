@@ -1,11 +1,13 @@
 """Many files' bytes in one buffer, which a GPU can take in one copy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from framepipe import native
 from framepipe.errors import DecodeError
 
 ALIGNMENT = 32
@@ -16,7 +18,10 @@ MAX_FILE_BYTES = (1 << 31) - 1
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
-    """Files in ascending places. Those that could not be read have size 0, and by row an error."""
+    """Files in ascending places. Those that could not be read have size 0, and by row an error.
+
+    The arrays are contiguous, since native code reads them.
+    """
 
     data: NDArray[np.uint8]
     offsets: NDArray[np.int64]
@@ -28,7 +33,7 @@ class Encoded:
 
     def view(self, row: int) -> memoryview:
         """One file's bytes."""
-        return self.data.data[self.offsets[row] :][: self.sizes[row]]
+        return self.data.data[self.offsets.item(row) :][: self.sizes.item(row)]
 
     def views(self) -> list[memoryview]:
         """Each file's bytes."""
@@ -37,23 +42,30 @@ class Encoded:
             data[at : at + size] for at, size in zip(self.offsets.tolist(), self.sizes.tolist(), strict=True)
         ]
 
-    def take(self, rows: NDArray[np.int64]) -> "Encoded":
+    def take(self, rows: Sequence[int] | NDArray[np.int64]) -> "Encoded":
         """These ascending rows, in a view of as little of the buffer as holds them."""
         if len(rows) == len(self):
             return self
-        offsets, sizes, errors = self.offsets[rows], self.sizes[rows], self.errors
-        data = self.data[offsets[0] : offsets[-1] + room_for(sizes[-1:])[0]]
+        index = slice(rows.start, rows.stop) if isinstance(rows, range) else np.asarray(rows)
+        offsets, sizes, errors = self.offsets[index], self.sizes[index], self.errors
+        first, end = offsets.item(0), offsets.item(-1) + sizes.item(-1)
         if errors:
-            errors = {new: errors[row] for new, row in enumerate(rows.tolist()) if row in errors}
-        return Encoded(data, offsets - offsets[0], sizes, errors)
+            errors = {new: errors[row] for new, row in enumerate(map(int, rows)) if row in errors}
+        return Encoded(self.data[first : end + -end % ALIGNMENT + ALIGNMENT], offsets - first, sizes, errors)
+
+    @cached_property
+    def addresses(self) -> tuple[int, int, int]:
+        """Of `data`, `offsets` and `sizes`, for native code."""
+        return self.data.ctypes.data, self.offsets.ctypes.data, self.sizes.ctypes.data
+
+    def start_alike(self, length: int) -> bool:
+        """Whether all have the same first `length` bytes, as in most folders."""
+        return 0 < length == native.quick("common_start", 5)(*self.addresses, len(self), length)
 
     def by_start(self, length: int) -> list[tuple[bytes, NDArray[np.int64]]]:
         """Each distinct start of up to `length` bytes, and the rows that have it. Errors are left out."""
-        if self.sizes.min() >= max(length, 1):
-            every = np.ndarray((len(self.data) - length + 1,), f"V{length}", self.data, strides=(1,))
-            starts = every[self.offsets].tobytes()
-            if starts == starts[:length] * len(self):  # as in most folders
-                return [(starts[:length], np.arange(len(self)))]
+        if self.start_alike(length):
+            return [(bytes(self.view(0)[:length]), np.arange(len(self)))]
         rows: dict[bytes, list[int]] = {}
         for row, view in enumerate(self.views()):
             if row not in self.errors:

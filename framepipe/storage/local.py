@@ -15,14 +15,15 @@ from numpy.typing import NDArray
 
 from framepipe import native
 from framepipe.errors import DecodeError
-from framepipe.storage.encoded import MAX_FILE_BYTES, Encoded, parts_within, room_for, too_large, unreadable
+from framepipe.storage.encoded import Encoded, too_large, unreadable
 from framepipe.storage.store import Allocate, Status, Store
 
-_PATH, _TARGET, _SIZE, _ERROR = range(4)  # the fields of a File in native/read.c
-_NOT_REGULAR, _GREW, _TOO_LARGE, _BAD_NAME = -1, -2, -3, -4
+_FIELDS, _IS_RANGE, _START, _SIZE, _ERROR = 6, 1, 2, 3, 4  # of a File in native/read.c
+_NOT_REGULAR, _GREW, _TOO_LARGE, _BAD_NAME, _CUT_SHORT = -1, -2, -3, -4, -5
 _REASONS = {
     _NOT_REGULAR: "it is not a regular file",
     _GREW: "it is still being written",
+    _CUT_SHORT: "the file that holds it is cut short",
     _BAD_NAME: "no file can have that name",
 }
 _TRIES = 3
@@ -58,16 +59,22 @@ class LocalStore(Store):
         return open(_checked(path), "rb", opener=_without_hanging)
 
     def read(self, paths: Sequence[str], allocate: Allocate, limit: int, threads: int) -> Iterator[Encoded]:
-        files = np.zeros((len(paths), 4), np.int64)
-        try:
-            names, starts = _c_strings(paths)
-        except ValueError:
-            files[[not _can_be_named(path) for path in paths], _ERROR] = _BAD_NAME
-            names, starts = _c_strings([path if _can_be_named(path) else "" for path in paths])
-        files[:, _PATH] = names.ctypes.data + starts
-        native.call("measure_files", files, len(files), min(threads, len(files) // _FILES_A_THREAD))
-        for part in parts_within(room_for(_sizes(files)), limit):
-            yield _read_part(paths[part], files[part], allocate, threads)
+        return _read(paths, paths, np.zeros((len(paths), _FIELDS), np.int64), allocate, limit, threads)
+
+
+def read_ranges(
+    paths: Sequence[str],
+    starts: NDArray[np.int64],
+    sizes: NDArray[np.int64],
+    names: Sequence[str],
+    allocate: Allocate,
+    limit: int,
+    threads: int,
+) -> Iterator[Encoded]:
+    """As `Store.read`, for a range of bytes in each file. Errors call the ranges by `names`."""
+    files = np.zeros((len(paths), _FIELDS), np.int64)
+    files[:, _IS_RANGE], files[:, _START], files[:, _SIZE] = 1, starts, sizes
+    return _read(paths, names, files, allocate, limit, threads)
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
@@ -91,18 +98,12 @@ def _without_hanging(path: str, flags: int) -> int:
     return descriptor
 
 
-def _c_strings(paths: Sequence[str]) -> tuple[NDArray[np.uint8 | np.uint16], NDArray[np.int64]]:
-    """The paths as the system takes them, end to end, and the byte at which each starts."""
-    text = "\0".join(["", *paths, ""])
-    names: NDArray[np.uint8 | np.uint16]
-    if sys.platform == "win32":
-        names = np.frombuffer(text.encode("utf-16-le", "surrogatepass"), np.uint16)
-    else:
-        names = np.frombuffer(os.fsencode(text), np.uint8)
-    zeros = (names == 0).nonzero()[0]
-    if len(zeros) > len(paths) + 1:
+def _c_strings(paths: Sequence[str]) -> bytes:
+    """The paths as the system takes them, end to end."""
+    text = "\0".join(paths) + "\0"
+    if text.count("\0") > len(paths):
         raise ValueError("a path holds a null character")
-    return names, (zeros[:-1] + 1) * names.itemsize
+    return text.encode("utf-16-le", "surrogatepass") if sys.platform == "win32" else os.fsencode(text)
 
 
 def _can_be_named(path: str) -> bool:
@@ -120,26 +121,38 @@ def _checked(path: str) -> str:
     return path
 
 
-def _sizes(files: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Of the files that are to be read; 0 for the others."""
-    files[(files[:, _SIZE] > MAX_FILE_BYTES) & (files[:, _ERROR] == 0), _ERROR] = _TOO_LARGE
-    return np.where(files[:, _ERROR], 0, files[:, _SIZE])
-
-
-def _read_part(paths: Sequence[str], files: NDArray[np.int64], allocate: Allocate, threads: int) -> Encoded:
-    errors = files[:, _ERROR]
-    for _ in range(_TRIES):  # a file may have been replaced since it was measured
-        errors[errors == _GREW] = 0
-        room = room_for(_sizes(files))
-        ends = room.cumsum()
-        data, offsets = allocate(int(ends[-1])), ends - room
-        files[:, _TARGET] = data.ctypes.data + offsets
-        native.call("read_files", files, len(files), min(threads, len(data) // _BYTES_A_THREAD))
-        failed = errors.nonzero()[0].tolist()
-        if not failed or _GREW not in errors:
-            break
-    faults = {row: _fault(paths[row], int(errors[row]), int(files[row, _SIZE])) for row in failed}
-    return Encoded(data, offsets, np.where(errors, 0, files[:, _SIZE]), faults)
+def _read(
+    paths: Sequence[str],
+    names: Sequence[str],
+    files: NDArray[np.int64],
+    allocate: Allocate,
+    limit: int,
+    threads: int,
+) -> Iterator[Encoded]:
+    try:
+        strings = _c_strings(paths)
+    except ValueError:
+        files[[not _can_be_named(path) for path in paths], _ERROR] = _BAD_NAME
+        strings = _c_strings([path if _can_be_named(path) else "" for path in paths])
+    table, done = files.ctypes.data, 0
+    native.call("measure_files", table, len(files), strings, min(threads, len(files) // _FILES_A_THREAD))
+    while done < len(files):
+        part = table + done * _FIELDS * 8
+        count = native.quick("count_fitting", 3)(part, len(files) - done, limit)
+        places = np.empty((2, count), np.int64)
+        for _ in range(_TRIES):  # a file may have been replaced since it was measured
+            data = allocate(native.quick("lay_out_files", 2)(part, count))
+            if not native.call(
+                "read_files", part, count, data, places, min(threads, len(data) // _BYTES_A_THREAD)
+            ):
+                faults: dict[int, DecodeError] = {}
+                break
+            found = enumerate(files[done : done + count, [_ERROR, _SIZE]].tolist())
+            faults = {row: _fault(names[done + row], code, size) for row, (code, size) in found if code}
+            if _GREW not in files[done : done + count, _ERROR]:
+                break
+        yield Encoded(data, places[0], places[1], faults)
+        done += count
 
 
 def _fault(path: str, code: int, size: int) -> DecodeError:

@@ -31,9 +31,9 @@ def test_wrong_pixels_are_noticed(framepipe, monkeypatch):
     decode = kind.decode
 
     def swap_channels(self, request):
-        (frame,) = decode(self, request)
+        (frame,) = decoded = decode(self, request)
         frame.block.pixels = frame.block.pixels.flip(1)
-        return [frame]
+        return decoded
 
     monkeypatch.setattr(kind, "decode", swap_channels)
     result = framepipe("doctor")

@@ -48,4 +48,8 @@ def test_a_frame_that_two_loops_offer_at_once_is_kept_once(fifty, monkeypatch):
 
     monkeypatch.setattr(Cache, "_copy", overtaken)
     pipe.fetch([3, 4, 5])
-    assert list(kept.blocks[3:5]) == first and kept.blocks.nonzero()[0].tolist() == [3, 4, 5]
+    assert list(kept.blocks[3:5]) == first and [at for at, block in enumerate(kept.blocks) if block] == [
+        3,
+        4,
+        5,
+    ]

@@ -2,5 +2,5 @@
 
 THREADS = 512
 """In a thread block that inflates."""
-MAX_HEADS = 1 << 18
+MAX_HEADS = 3 << 16
 """A thread block needs two bytes of scratch for each byte that it inflates, up to this many."""

@@ -8,7 +8,7 @@
 
 constexpr u32 MAX_SLICE_WORDS = 18, MIN_SLICE_WORDS = 2;
 constexpr u32 SLICE_OVERHANG = 2;  // words: a slice's last symbol takes up to 48 bits
-constexpr u32 MAX_HEADS = 1 << 18;  // in one pass; the caller sizes the buffer. One slice gives at most 75,000.
+constexpr u32 MAX_HEADS = 3 << 16;  // in one pass; the caller sizes the buffer. One slice gives at most 75,000.
 constexpr u32 ADLER_MODULUS = 65521;
 
 enum Wrapping { BARE, ZLIB };  // zlib adds a header and an Adler sum

@@ -10,7 +10,7 @@ from framepipe.catalog.source import Media
 from framepipe.catalog.video.index import VideoIndex
 from framepipe.decode.block import Block
 from framepipe.decode.cuda_png.header import HEADER_BYTES, Header, parse_header
-from framepipe.decode.cuda_png.launch import FAULTS, HEADS_BYTES, decode_files
+from framepipe.decode.cuda_png.launch import FAULT, FAULTS, HAS_NOTES, decode_files, scratch_bytes
 from framepipe.decode.cuda_png.notes import add_with_notes
 from framepipe.decode.protocol import Capacity, Declined, Decoded, Decoder, Request
 from framepipe.decode.stills.picture import undecodable
@@ -18,9 +18,20 @@ from framepipe.device.kernels import load_kernels
 
 SOURCE = Path(__file__).with_name("kernels.cu")
 
-# A file takes one thread block for milliseconds, so only hundreds at once use a large GPU well.
-# CUDA has eight queues for all streams, and the consumer's must not wait in line behind a lane.
-CAPACITY = Capacity(group=512, lanes=6, frame_scratch=HEADS_BYTES, useful_bytes=2_800_000_000)
+_LARGE_FRAME_BYTES = 2 << 20
+
+
+class _Capacity(Capacity):
+    """A file takes one thread block for milliseconds, so only hundreds at once use a large GPU well."""
+
+    def for_frames(self, frame_bytes: int, file_bytes: int) -> tuple[int, int]:
+        # More lanes keep more of the memory at work, but each request costs the host a millisecond.
+        # CUDA has eight queues for all streams, and the consumer's must not wait in line behind a lane.
+        lanes = LARGE_LANES if frame_bytes > _LARGE_FRAME_BYTES else self.lanes
+        return lanes, frame_bytes + scratch_bytes(frame_bytes, file_bytes) + self.frame_scratch
+
+
+CAPACITY, LARGE_LANES = _Capacity(group=512, lanes=4, useful_bytes=2_700_000_000), 7
 
 
 class CudaPng(Decoder):
@@ -48,13 +59,20 @@ class CudaPng(Decoder):
                 decoded.decline(rows.tolist(), header.reason)
             else:
                 decoded.errors |= {row: undecodable(paths[row], header) for row in rows.tolist()}
-        results = decode_files(self._kernels, self._device, encoded, alike) if alike else []
-        for (header, rows), (pixels, verdicts) in zip(alike.items(), results, strict=True):
-            block, faults = Block(pixels, bits=header.bits), verdicts["fault"]
-            for at in faults.nonzero()[0].tolist():
-                decoded.errors[int(rows[at])] = undecodable(paths[rows[at]], FAULTS[faults[at]])
-            if len(noted := (verdicts["has_notes"] > faults).nonzero()[0]):
-                add_with_notes(decoded, block, rows, noted, encoded, paths)
+        if not alike:
+            return decoded
+        results, files = decode_files(self._kernels, self._device, encoded, alike)
+        for (header, rows), pixels in zip(alike.items(), results, strict=True):
+            block, own, files = Block(pixels, bits=header.bits), files[: len(rows)], files[len(rows) :]
+            if any(faults := own[:, FAULT].tolist()):
+                found = zip(rows.tolist(), faults, strict=True)
+                decoded.errors |= {
+                    row: undecodable(paths[row], FAULTS[fault]) for row, fault in found if fault
+                }
+            if any(own[:, HAS_NOTES].tolist()):
+                add_with_notes(
+                    decoded, block, rows, (own[:, HAS_NOTES] > own[:, FAULT]).nonzero()[0], encoded, paths
+                )
             else:
                 decoded.add(block, rows)
         return decoded

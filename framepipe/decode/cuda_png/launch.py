@@ -5,14 +5,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from framepipe.decode.cuda_inflate import MAX_HEADS, THREADS
 from framepipe.decode.cuda_png.header import Header
 from framepipe.device.kernels import Kernels
 from framepipe.device.transfer import copy_bytes, device_empty, host_bytes, wait
-from framepipe.storage.encoded import ALIGNMENT, Encoded
+from framepipe.storage.encoded import ALIGNMENT, Encoded, room_for
 
-FILE = np.dtype(
-    [(name, np.int64) for name in ("address", "size", "stream_offset", "stream_size", "fault", "has_notes")]
-)
+ADDRESS, SIZE, STREAM_OFFSET, _, FAULT, HAS_NOTES = range(6)  # the fields of a File
+_FIELDS = 6
 FAULTS = (
     "",
     "it is cut short",
@@ -30,94 +30,98 @@ FAULTS = (
 )
 """What each value of `fault` means."""
 
-_CHUNK_THREADS, _INFLATE_THREADS, _MAX_ROW_THREADS = 256, 512, 256
-_MAX_HEADS = 1 << 18
+_CHUNK_THREADS, _MAX_ROW_THREADS = 256, 256
 _OVERREAD = 136  # bytes: the last row's padding, and the word after it
-HEADS_BYTES = 2 * _MAX_HEADS
+
+
+def scratch_bytes(frame_bytes: int, file_bytes: int) -> int:
+    """About what decoding such a file takes, beside its result."""
+    heads = 2 * min(frame_bytes, MAX_HEADS)
+    return max(frame_bytes, file_bytes) + (0 if file_bytes + heads <= frame_bytes else heads)
 
 
 def decode_files(
     kernels: Kernels, device: torch.device, encoded: Encoded, alike: dict[Header, NDArray[np.int64]]
-) -> list[tuple[Tensor, NDArray[np.void]]]:
-    """For each header's rows, `[N,C,H,W]` pixels and a `FILE` for each.
+) -> tuple[list[Tensor], NDArray[np.int64]]:
+    """`[N,C,H,W]` pixels for each header's rows, and in that order a `File` for each of all those rows.
 
     Two buffers take turns, since each kernel's input is spent once it has run. The files go to the scratch
     buffer, their zlib streams to the result's, the inflated rows back, and the pixels to the result's again.
     """
-    count = sum(map(len, alike.values()))
-    on_host = host_bytes(count * FILE.itemsize, device)
-    table_bytes = _aligned(len(on_host))
-    working = sum(len(rows) * sum(_strides(header)) for header, rows in alike.items())
-    scratch = device_empty((table_bytes + max(len(encoded.data), working),), torch.uint8, device)
+    sets = [_Set(header, rows, encoded) for header, rows in alike.items()]
+    count = sum(each.count for each in sets)
+    on_host = host_bytes(count * _FIELDS * 8, device)
+    table, table_bytes = on_host.view(np.int64).reshape(count, _FIELDS), _aligned(len(on_host))
+    size = table_bytes + max(len(encoded.data), sum(each.scratch_bytes for each in sets))
+    scratch = device_empty((size,), torch.uint8, device)
     files, base = scratch.data_ptr(), scratch.data_ptr() + table_bytes
 
-    on_host[:] = 0
     results, first = [], 0
-    for header, rows in alike.items():
-        table, room = on_host.view(FILE)[first : first + len(rows)], _stream_room(encoded.sizes[rows])
-        pixels = _empty_pixels(header, len(rows), int(room.sum()), device)
-        table["address"], table["size"] = base + encoded.offsets[rows], encoded.sizes[rows]
-        table["stream_offset"] = pixels.data_ptr() - base + room.cumsum() - room
-        results.append((pixels, table))
-        first += len(rows)
+    for each in sets:
+        results.append(each.empty_pixels(size, device))
+        own, first = table[first : first + each.count], first + each.count
+        own[:, ADDRESS], own[:, SIZE] = each.offsets + base, each.sizes
+        own[:, STREAM_OFFSET] = each.stream_offsets + (results[-1].data_ptr() - base)
 
-    copy_bytes(files, on_host.ctypes.data, len(on_host), device)
-    copy_bytes(base, encoded.data.ctypes.data, len(encoded.data), device)
+    address = on_host.ctypes.data
+    copy_bytes(files, address, len(on_host), device)
+    copy_bytes(base, encoded.addresses[0], len(encoded.data), device)
     kernels.launch("join_chunks", count, _CHUNK_THREADS, files, base)
     entries, free = files, base
-    for header, (pixels, table) in zip(alike, results, strict=True):
-        _inflate_and_unfilter(kernels, header, len(table), entries, base, free, pixels)
-        entries, free = entries + table.nbytes, free + len(table) * sum(_strides(header))
-    copy_bytes(on_host.ctypes.data, files, len(on_host), device)
+    for each, pixels in zip(sets, results, strict=True):
+        each.inflate_and_unfilter(kernels, entries, base, free, pixels.data_ptr())
+        entries, free = entries + each.count * _FIELDS * 8, free + each.scratch_bytes
+    copy_bytes(address, files, len(on_host), device)
     wait(device)
-    return results
+    return results, table
 
 
-def _inflate_and_unfilter(
-    kernels: Kernels, header: Header, count: int, files: int, streams: int, rows: int, pixels: Tensor
-) -> None:
-    rows_stride, heads_bytes, _ = _strides(header)
-    heads = rows + count * rows_stride
-    carried, inflated = heads + count * heads_bytes, header.height * header.row_bytes
-    kernels.launch(
-        "inflate",
-        count,
-        _INFLATE_THREADS,
-        files,
-        streams,
-        heads,
-        heads_bytes // 2,
-        rows,
-        rows_stride,
-        inflated,
-    )
-    # With no more threads than spans, none waits between its rows.
-    spans = header.padded_width // (16 if header.pixel_bytes <= 2 else 8)
-    threads = min(max(spans // 32 * 32, 32), _MAX_ROW_THREADS)
-    unfilter = f"unfilter_{header.channels}x{header.bits}"
-    kernels.launch(
-        unfilter, count, threads, files, rows, rows_stride, carried, pixels, header.height, header.width
-    )
+class _Set:
+    """The files of one header, and where their working memory lies."""
 
+    def __init__(self, header: Header, rows: NDArray[np.int64], encoded: Encoded) -> None:
+        self._header, self.count = header, len(rows)
+        if self.count == len(encoded):  # a stream is shorter than its file, so it can lie as that does
+            self.offsets, self.sizes = encoded.offsets, encoded.sizes
+            self.stream_offsets, self._streams = self.offsets, len(encoded.data)
+        else:
+            self.offsets, self.sizes = encoded.offsets[rows], encoded.sizes[rows]
+            room = room_for(self.sizes)
+            self.stream_offsets, self._streams = room.cumsum() - room, int(room.sum())
+        self._rows = _aligned(header.height * header.row_bytes + _OVERREAD)
+        self._heads, self._carried = 2 * min(self._rows, MAX_HEADS), header.padded_width * header.pixel_bytes
+        self._pixels = self.count * header.height * self._carried
+        self._heads_in_result = self._streams + self.count * self._heads <= self._pixels
+        heads = 0 if self._heads_in_result else self._heads
+        self.scratch_bytes = self.count * (self._rows + self._carried + heads)
 
-def _empty_pixels(header: Header, count: int, least_bytes: int, device: torch.device) -> Tensor:
-    dtype = torch.uint8 if header.bits == 8 else torch.int16
-    plane = header.height * header.padded_width
-    length = max(count * header.channels * plane, least_bytes // dtype.itemsize)
-    return device_empty((length,), dtype, device).as_strided(
-        (count, header.channels, header.height, header.width),
-        (header.channels * plane, plane, header.padded_width, 1),
-    )
+    def empty_pixels(self, scratch_bytes: int, device: torch.device) -> Tensor:
+        header, size = self._header, max(self._pixels, self._streams)
+        if size <= scratch_bytes < 1.05 * size:  # then torch can use either's memory for the other later
+            size = scratch_bytes
+        dtype, plane = torch.uint8 if header.bits == 8 else torch.int16, header.height * header.padded_width
+        return device_empty((size // dtype.itemsize,), dtype, device).as_strided(
+            (self.count, header.channels, header.height, header.width),
+            (header.channels * plane, plane, header.padded_width, 1),
+        )
 
-
-def _stream_room(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
-    return sizes // 16 * 16  # the signature and IHDR are not copied, which leaves the spare bytes
-
-
-def _strides(header: Header) -> tuple[int, int, int]:
-    """The bytes of a file's inflated rows, of its heads, and of the row that its threads hand round."""
-    rows = _aligned(header.height * header.row_bytes + _OVERREAD)
-    return rows, 2 * min(rows, _MAX_HEADS), header.padded_width * header.pixel_bytes
+    def inflate_and_unfilter(
+        self, kernels: Kernels, files: int, streams: int, rows: int, pixels: int
+    ) -> None:
+        header, count = self._header, self.count
+        carried = rows + count * self._rows
+        heads = pixels + self._streams if self._heads_in_result else carried + count * self._carried
+        inflated = header.height * header.row_bytes
+        kernels.launch(
+            "inflate", count, THREADS, files, streams, heads, self._heads // 2, rows, self._rows, inflated
+        )
+        # With no more threads than spans, none waits between its rows.
+        spans = header.padded_width // (16 if header.pixel_bytes <= 2 else 8)
+        threads = min(max(spans // 32 * 32, 32), _MAX_ROW_THREADS)
+        unfilter = f"unfilter_{header.channels}x{header.bits}"
+        kernels.launch(
+            unfilter, count, threads, files, rows, self._rows, carried, pixels, header.height, header.width
+        )
 
 
 def _aligned(size: int) -> int:

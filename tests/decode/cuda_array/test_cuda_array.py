@@ -71,17 +71,18 @@ def test_alike_files_share_one_block_and_their_size_is_foreseen(decoder, device,
     depths = np.stack([DEPTH * 1.5**number for number in range(9)])
     request = request_for([WRITERS[name](depth) for depth in depths], device)
     ((block, rows),) = decoder.decode(request).blocks
-    assert rows.tolist() == list(range(9))
+    assert list(rows) == list(range(9))
     np.testing.assert_array_equal(block.pixels.cpu().numpy(), depths[:, None], strict=True)
-    foreseen = sizes.of_files(request.encoded, request.stream)
-    assert (foreseen == np.maximum(DEPTH.nbytes, request.encoded.sizes * ("npz" in name))).all()
+    foreseen = sizes.of_largest(request.encoded, request.stream)
+    assert foreseen == max(DEPTH.nbytes, request.encoded.sizes.max() * ("npz" in name))
 
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_large_frame_among_small_ones_is_foreseen(name):
     files = [WRITERS[name](depth) for depth in (DEPTH, np.zeros((300, 400), np.float32), DEPTH)]
     request = request_for([*files, b""])
-    small, large, _, empty = sizes.of_files(request.encoded, request.stream)
+    small, large, _, empty = (sizes.of_largest(request.encoded.take([n]), request.stream) for n in range(4))
+    assert sizes.of_largest(request.encoded, request.stream) >= large
     assert DEPTH.nbytes <= small < 4000 and 480_000 <= large < 481_000 and empty == 0
 
 

@@ -1,0 +1,70 @@
+"""`memory_limit`, when frames grow."""
+
+import io
+import threading
+import time
+import weakref
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from framepipe import Pipeline
+from framepipe.loader import task
+
+LIMIT, LARGE = 12_000_000, (600, 800)
+
+
+def encoded(size, suffix):
+    picture = np.zeros((*size, 3), np.uint8)
+    if suffix in (".npy", ".npz"):
+        (np.save if suffix == ".npy" else np.savez_compressed)(file := io.BytesIO(), picture)
+        return file.getvalue()
+    if suffix == ".exr":
+        import OpenEXR
+
+        OpenEXR.File({}, {"RGB": picture.astype(np.float16)}).write(file := io.BytesIO())
+        return file.getvalue()
+    return cv2.imencode(suffix, picture)[1].tobytes()
+
+
+def tiny_then_large(folder, suffix):
+    tiny, large = encoded((8, 8), suffix), encoded(LARGE, suffix)
+    for number in range(100):
+        (folder / f"{number}{suffix}").write_bytes(tiny if number < 60 else large)
+    return folder
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg", ".tif", ".webp", ".bmp", ".ppm", ".npy", ".npz", ".exr"])
+def test_decoded_frames_stay_within_the_limit_when_they_grow(tmp_path, monkeypatch, suffix):
+    lock, alive, peak, unpack = threading.Lock(), weakref.WeakSet(), [0], task.unpack
+
+    def noting(block, stream):
+        view, faults = unpack(block, stream)
+        with lock:
+            alive.add(view)
+            peak[0] = max(peak[0], sum(each.nbytes for each in list(alive)))
+        return view, faults
+
+    monkeypatch.setattr(task, "unpack", noting)
+    pipe = Pipeline(img=tiny_then_large(tmp_path, suffix), device="cpu", memory_limit=LIMIT, threads=8)
+    heights = []
+    for img, _, _ in pipe:
+        heights.append(img.shape[2])
+        time.sleep(0.1 * (len(heights) in (1, 61)))  # for the read-ahead to go as far as it will
+    assert heights == [8] * 60 + [LARGE[0]] * 40
+    assert 2 * 3 * LARGE[0] * LARGE[1] <= peak[0] <= LIMIT
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("suffix", [".png", ".npy", ".npz"])
+def test_gpu_memory_stays_within_the_limit_when_frames_grow(tmp_path, suffix):
+    pipe = Pipeline(img=tiny_then_large(tmp_path, suffix), device="cuda", decoder="gpu", memory_limit=LIMIT)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    for number, batch in enumerate(pipe):
+        time.sleep(0.1 * (number in (0, 60)))
+        two_batches = 2 * batch.img.nbytes
+    # torch hands out a block of up to a megabyte more than was asked for.
+    assert torch.cuda.max_memory_allocated() - before <= 1.5 * LIMIT + two_batches
