@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from framepipe import storage
 from framepipe.catalog.fingerprint import Fingerprint
+from framepipe.catalog.hdf5 import HDF5_SUFFIXES
 from framepipe.catalog.names import decimal_times, distinctive, natural_order, stems_of
 from framepipe.catalog.patterns import expand, not_found, scan, some
+from framepipe.catalog.recording import RECORDING_SUFFIXES
 from framepipe.catalog.source import Media
-from framepipe.catalog.stacks import stack_length
+from framepipe.catalog.stacks import STACK_SUFFIXES, stack_length
 from framepipe.catalog.video.index import HIDDEN, LAST_RESORT_SUFFIXES, VIDEO_SUFFIXES, VideoIndex
 from framepipe.config.layer import absolute
 from framepipe.config.stream import Stream
@@ -26,7 +28,11 @@ MEDIA_OF_EXTENSION = {
     **dict.fromkeys(("tif", "tiff", "webp", "bmp", "pgm", "ppm", "pnm"), Media.PICTURE),
     **dict.fromkeys(("exr", "pfm", "npy", "npz", "dpt", "flo"), Media.ARRAY),
     **dict.fromkeys((suffix[1:] for suffix in sorted(VIDEO_SUFFIXES)), Media.VIDEO),
+    **dict.fromkeys((suffix[1:] for suffix in sorted(HDF5_SUFFIXES)), Media.ARRAY),
+    **dict.fromkeys((suffix[1:] for suffix in sorted(RECORDING_SUFFIXES)), Media.RECORDING),
 }
+LAST_RESORTS = LAST_RESORT_SUFFIXES | HDF5_SUFFIXES | RECORDING_SUFFIXES
+"""Beside other frames these are left out: a preview, a table of poses, the bag that the frames came from."""
 _UNREAD_PICTURES = frozenset(
     {
         "heic",
@@ -85,6 +91,7 @@ class Listing:
     leading_times: NDArray[np.float64] | None = None
     """Of a list: the plain numbers that stand right before its files, in `pair.time_unit`."""
     stack: Fingerprint | None = None
+    """Of a stack or a recording."""
 
     def __len__(self) -> int:
         return len(self.paths) if self.clip_length is None else self.clip_length
@@ -104,9 +111,15 @@ class Listing:
         return bool(self.media[0] >= Media.STACK)
 
     @property
+    def is_topic(self) -> bool:
+        """Whether it is the frames of a recording."""
+        return self.clip_length is not None and self.media[0] == Media.RECORDING
+
+    @property
     def is_timed(self) -> bool:
         """Whether it goes by times, as a video or TUM's lists do. A column among others is too little."""
-        return self.video is not None or self.leading_times is not None or self.stem_times is not None
+        clock = self.video is not None or self.is_topic
+        return clock or self.leading_times is not None or self.stem_times is not None
 
     @cached_property
     def hidden(self) -> int:
@@ -141,7 +154,7 @@ def list_stream(name: str, stream: Stream, root: str, warn: Callable[[str], None
     files, folders = expand(path)
     if files == [path]:
         return of_paths(name, stream, path, files)
-    media = media_of(files, without=LAST_RESORT_SUFFIXES)
+    media = media_of(files, without=LAST_RESORTS)
     if (media != _UNKNOWN).any() or (files and not folders):
         names = distinctive(files)
     elif len(folders) == 1:
@@ -149,7 +162,7 @@ def list_stream(name: str, stream: Stream, root: str, warn: Callable[[str], None
         names, folders = scan(path)
         names = natural_order(names)
         lead = os.path.join(path, "")
-        files, media = [lead + each for each in names], media_of(names, without=LAST_RESORT_SUFFIXES)
+        files, media = [lead + each for each in names], media_of(names, without=LAST_RESORTS)
     elif folders:
         raise ConfigError(
             f"{name}: '{path}' matches {len(folders)} folders: {some(folders)}",
@@ -172,7 +185,7 @@ def list_stream(name: str, stream: Stream, root: str, warn: Callable[[str], None
     return _one_sort(_with_stacks(listing, stream), warn)
 
 
-_LIST_THEM = "To read these videos, give a list of files or globs as the path."
+_LIST_THEM = "To read these, give a list of files or globs as the path."
 _RELATIVE = "An input's path is relative to root, which by default is the YAML file's folder."
 
 
@@ -268,7 +281,7 @@ def _tell_left_out(others: Listing, warn: Callable[[str], None]) -> None:
 def _with_stacks(listing: Listing, stream: Stream) -> Listing:
     """Tell stacks from single arrays. All are taken to be as the first is, and no other is opened."""
     arrays = np.flatnonzero(listing.media == Media.ARRAY).tolist()
-    files = [file for file in arrays if listing.paths[file][-4:].lower() in (".npy", ".npz")]
+    files = [file for file in arrays if listing.paths[file][-5:].lower().endswith(STACK_SUFFIXES)]
     media = listing.media.copy()
     for file in files[:_MOST_OPENED]:
         try:
@@ -299,6 +312,8 @@ def _no_frames(name: str, path: str, files: list[str], folders: list[str]) -> Co
     if files:
         kinds = Counter(os.path.splitext(file)[1].lower() or "no extension" for file in files)
         advice += [f"Its files: {some([f'{n:,} {kind}' for kind, n in kinds.most_common()])}", _known()]
+    if any(file.endswith(".zstd") for file in files):
+        advice.append("A ROS 2 bag that is compressed as a whole has no random access. Unpack it: zstd -d")
     if folders:
         advice += [f"Its folders: {some(natural_order(folders))}", "Name one, or put a glob in root."]
     return ConfigError(f"{name}: '{path}' holds no frames", *advice)

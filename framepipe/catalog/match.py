@@ -149,6 +149,9 @@ def needed_times(listing: Listing, pair: Pair) -> NDArray[np.float64]:
 
 
 def _first_that_applies(img: Listing, other: Listing, pair: Pair) -> Rule:
+    sides = (img, other)
+    if any(side.is_topic for side in sides) and all(side.is_timed and not side.video for side in sides):
+        return "time"  # a video's clock starts at 0, and a recording's anywhere
     if img.clip_length is not None or other.clip_length is not None or len(img) == len(other) == 1:
         return "order"
     if img.is_timed and other.is_timed:

@@ -10,6 +10,7 @@ from framepipe import storage
 from framepipe.catalog import names
 from framepipe.catalog.catalog import ABSENT
 from framepipe.catalog.findings import Findings
+from framepipe.catalog.hdf5 import HDF5_SUFFIXES
 from framepipe.catalog.listing import Listing
 from framepipe.catalog.match import Match, hidden_offset, match, needed_times
 from framepipe.catalog.patterns import some
@@ -17,6 +18,9 @@ from framepipe.catalog.remedies import DROP, remedy
 from framepipe.config.pair import Pair
 from framepipe.config.schema import Config
 from framepipe.errors import PairingError
+
+_KEYED = (".npz", *HDF5_SUFFIXES)
+"""Files from which each stream takes its own array."""
 
 Rows = dict[str, NDArray[np.int64]]
 """By stream, each sample's frame in that stream's listing."""
@@ -123,7 +127,7 @@ def _refuse_one_still_for_both(img: Listing, depth: Listing, config: Config) -> 
     shared = set(img.paths).intersection(depth.paths)
     if not shared and _same_folder(img.paths[0], depth.paths[0]) and img.names == depth.names:
         shared = set(img.paths)  # One folder under two names.
-    shared = {path for path in shared if not path.lower().endswith(".npz")}  # Each takes its own array.
+    shared = {path for path in shared if not path.lower().endswith(_KEYED)}
     if shared:
         globs = list(dict.fromkeys(map(names.glob_like, img.names[:1000] + img.names[-1000:])))
         such = f", such as '{globs[0]}' and '{globs[-1]}'" if len(globs) > 1 else ", such as '*_depth.png'"

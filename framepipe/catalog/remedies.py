@@ -128,8 +128,10 @@ def _for_times(img: Listing, other: Listing, found: Match, config: Config) -> st
     )
     first = f"{img.name(int(np.nanargmin(ours)))} belongs with {other.name(int(np.nanargmin(theirs)))}"
     gap = re.sub(r"\.?0+$", "", f"{their_start - start:.6f}")
+    doubt = "If those are not seconds, set pair.time_unit.\n  If they are, and"
+    if img.is_topic and other.is_topic:
+        doubt = f"A pair may be {pair.tolerance_s:g} s apart: pair.tolerance_s.\n  If the clocks differ, and"
     return (
         f"The images run from {start:.3f} to {end:.3f} s, and {other.stream} from {their_start:.3f} to "
-        f"{their_end:.3f} s. If those are not seconds, set pair.time_unit.\n"
-        f"  If they are, and {first}, set {_offset_key(other, config, 'offset_s')}: {gap}"
+        f"{their_end:.3f} s. {doubt} {first}, set {_offset_key(other, config, 'offset_s')}: {gap}"
     )

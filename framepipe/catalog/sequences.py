@@ -15,6 +15,8 @@ from framepipe.catalog.listing import Listing, list_stream, of_paths
 from framepipe.catalog.names import shared_length
 from framepipe.catalog.pairing import Rows, pair_streams
 from framepipe.catalog.patterns import expand, not_found, some
+from framepipe.catalog.recording import RECORDING_SUFFIXES
+from framepipe.catalog.recording.cache import load_recording
 from framepipe.catalog.source import Media
 from framepipe.catalog.stacks import stack_length
 from framepipe.catalog.video.cache import Indexes, index_all
@@ -92,6 +94,7 @@ def _roots(config: Config, findings: Findings) -> list[str]:
         # A recording that holds every stream may stand in for its folder.
         videos = [file for file in files if os.path.splitext(file)[1].lower() in VIDEO_SUFFIXES]
         videos = [each for each in videos if each[-4:].lower() not in LAST_RESORT_SUFFIXES] or videos
+        videos = videos or [file for file in files if os.path.splitext(file)[1].lower() in RECORDING_SUFFIXES]
         if not folders and not videos:
             is_file = files and ConfigError(f"root: '{files[0]}' is a file, not a folder", _ROOT_IS_A_FOLDER)
             findings.fault(is_file or not_found("root", path))
@@ -140,7 +143,9 @@ def _clips(
     for group in groups:
         with findings.noting():
             try:
-                opened = {name: _open(each, config.streams[name], videos) for name, each in group.items()}
+                opened = {
+                    name: _open(each, config.streams[name], videos, findings) for name, each in group.items()
+                }
             except DecodeError as error:
                 if config.on_error != "skip" or (len(groups) == 1 and not root_name):
                     raise
@@ -174,7 +179,7 @@ def _pair_clips(
     ]
 
 
-def _open(listing: Listing, stream: Stream, videos: Indexes) -> Listing:
+def _open(listing: Listing, stream: Stream, videos: Indexes, findings: Findings) -> Listing:
     """A listing of one clip as the listing of its frames."""
     if not listing.holds_clips:
         return listing
@@ -186,5 +191,23 @@ def _open(listing: Listing, stream: Stream, videos: Indexes) -> Listing:
         return replace(
             listing, where=path, times=None, leading_times=None, clip_length=length, stack=Fingerprint(path)
         )
+    if listing.media[0] == Media.RECORDING:
+        return _open_topic(listing, stream, findings)
     video = videos[path, stream.track].result()
     return replace(listing, where=path, times=video.timestamps, clip_length=len(video), video=video)
+
+
+def _open_topic(listing: Listing, stream: Stream, findings: Findings) -> Listing:
+    path, name = listing.paths[0], listing.stream
+    fingerprint, recording = Fingerprint(path), load_recording(path)
+    topic = recording.topic(stream.track, f"{'' if name in ('img', 'depth') else 'extra.'}{name}.track")
+    warnings = [f"'{path}' {warning}." for warning in recording.warnings]
+    if not topic.stamped:
+        warnings.append(
+            f"The images of {topic.channel.topic} in '{path}' have no stamps of their own, "
+            "so they go by when they were recorded."
+        )
+    for warning in warnings:
+        if warning not in findings.warnings[-20:]:  # another stream may read the same file
+            findings.warn(warning)
+    return replace(listing, where=path, times=topic.timestamps, clip_length=len(topic), stack=fingerprint)

@@ -34,10 +34,12 @@ class Media(IntEnum):
     PICTURE = 2
     """Any other still that OpenCV reads."""
     ARRAY = 3
-    """One frame of numbers: EXR, PFM, `.npy`, `.npz`, `.dpt`, `.flo`."""
+    """One frame of numbers: EXR, PFM, `.npy`, `.npz`, HDF5, `.dpt`, `.flo`."""
     STACK = 4
-    """A whole clip in one `.npy` or `.npz`."""
+    """A whole clip in one `.npy`, `.npz` or HDF5 file."""
     VIDEO = 5
+    RECORDING = 6
+    """A ROS bag or an MCAP file."""
 
 
 @dataclass(frozen=True, eq=False)

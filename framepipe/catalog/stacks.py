@@ -1,4 +1,4 @@
-"""The headers of `.npy` and `.npz` files: whether one is a frame or a whole clip. Nothing is unpickled."""
+"""Whether a `.npy`, `.npz` or HDF5 file is a frame or a whole clip, by its header. Nothing is unpickled."""
 
 import functools
 import io
@@ -16,12 +16,14 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from framepipe import storage
+from framepipe import extras, storage
+from framepipe.catalog import hdf5
 from framepipe.config.stream import Stream
 from framepipe.errors import DecodeError
 
 READ_ERRORS = (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, struct.error)
 """What reading a damaged, encrypted or missing array may raise."""
+STACK_SUFFIXES = (".npy", ".npz", *sorted(hdf5.HDF5_SUFFIXES))
 MAX_CHANNELS = 4
 MAX_DEFLATE_RATIO = 1040
 LEAD = 12
@@ -74,10 +76,14 @@ class Array:
     header: Header
     member: zipfile.ZipInfo | None = None
     archive: zipfile.ZipFile | None = None
+    dataset: Any = None
+    """In an HDF5 file, h5py's, through which alone its values can be read."""
 
 
 def stack_length(path: str, stream: Stream) -> int | None:
     """The number of frames in a whole clip, or None if the file is one frame."""
+    if path.lower().endswith(tuple(hdf5.HDF5_SUFFIXES)):
+        extras.require("hdf5", path)
     try:
         with storage.open_file(path) as file, open_array(file, stream) as array:
             if not array.header.is_stack(stream):
@@ -99,14 +105,27 @@ def unreadable(name: str, error: BaseException) -> DecodeError:
 
 @contextmanager
 def open_array(file: io.BufferedIOBase, stream: Stream) -> Iterator[Array]:
-    """The stream's array in a `.npy` or `.npz` file, going by its content. Raises one of `READ_ERRORS`."""
-    zipped, size = file.read(2) == b"PK", file.seek(0, io.SEEK_END)
+    """The stream's array in a file, going by its content. Raises one of `READ_ERRORS`."""
     file.seek(0)
-    if not zipped:
+    lead, size = file.read(hdf5.LEAD), file.seek(0, io.SEEK_END)
+    file.seek(0)
+    if hdf5.is_hdf5(lead):
+        with hdf5.open_hdf5(file) as opened:
+            dataset = hdf5.dataset_at(opened, stream.key) if stream.key else None
+            if dataset is None:
+                dataset = hdf5.dataset_at(opened, _choose(hdf5.picture_keys(opened), stream))
+            if dataset is None:
+                raise ValueError("it is damaged")
+            yield Array(
+                file, _checked(Header(b"", dataset.dtype, dataset.shape or (), False)), dataset=dataset
+            )
+        return
+    if not lead.startswith(b"PK"):
         yield Array(file, _read_header(file, size))
         return
     with zipfile.ZipFile(file) as archive:
-        member = archive.getinfo(_choose(archive.namelist(), stream) + ".npy")
+        keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+        member = archive.getinfo(_choose(keys, stream) + ".npy")
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise ValueError("its compression is not one that numpy writes; save it with numpy.savez")
         most = size * (MAX_DEFLATE_RATIO if member.compress_type else 1)
@@ -117,7 +136,7 @@ def open_array(file: io.BufferedIOBase, stream: Stream) -> Iterator[Array]:
 def header_length(lead: bytes) -> int:
     """Checked here, since numpy takes a header of any claimed length into memory before it checks that."""
     if len(lead) < 8 or not lead.startswith(npy.MAGIC_PREFIX) or lead[6] not in (1, 2, 3):
-        raise ValueError("it is not a .npy or .npz file")
+        raise ValueError("it is not a .npy or .npz file, nor HDF5")
     start = 10 if lead[6] == 1 else 12
     length = int.from_bytes(lead[8:start], "little")
     if length > _MAX_HEADER:
@@ -136,22 +155,31 @@ def parse_header(text: bytes) -> Header:
         raise ValueError("its header is damaged") from None
     if dtype.kind == "O":
         raise ValueError("it holds pickled Python objects, which are never loaded; save a plain array")
+    return _checked(Header(text, dtype, shape, fortran))
+
+
+def _checked(header: Header) -> Header:
+    dtype, shape = header.dtype, header.shape
     if not _NUMBERS.fullmatch(dtype.str):
-        raise ValueError(f"it holds values of type {npy.dtype_to_descr(dtype)!r}; save integers or floats")
+        raise ValueError(
+            f"it holds values of type {dtype.descr if dtype.names else dtype.str!r}; save integers or floats"
+        )
     if not 2 <= len(shape) <= 4 or not all(type(side) is int and side > 0 for side in shape):
         raise ValueError(
             f"its shape is {shape}, but a frame is [H,W], [H,W,C] or [C,H,W], and a stack adds N"
         )
-    return Header(text, dtype, shape, fortran)
+    return header
 
 
-def _choose(members: list[str], stream: Stream) -> str:
-    keys = [name.removesuffix(".npy") for name in members if name.endswith(".npy")]
+def _choose(keys: list[str], stream: Stream) -> str:
     if stream.key is None and len(keys) == 1:
         return keys[0]
-    found = [key for key in ([stream.key] if stream.key else _USUAL_KEYS[stream.kind]) if key in keys]
+    usual = [key for key in keys if key in _USUAL_KEYS[stream.kind]] or [
+        key for key in keys if key.rpartition("/")[2] in _USUAL_KEYS[stream.kind]
+    ]
+    found = {stream.key}.intersection(keys) if stream.key else set(usual)
     if len(found) == 1:
-        return found[0]
+        return found.pop()
     if not keys:
         raise ValueError("it holds no array")
     fault = f"it has no array {stream.key!r}" if stream.key else "it holds several arrays"

@@ -11,8 +11,9 @@ from framepipe.cli.options import Json
 def doctor(as_json: Json = False) -> None:
     """Try each decoder, and say how to get the ones that are missing.
 
-    The exit status is 1 only if a CPU decoder fails: the GPU's are for speed.
+    The exit status is 1 only if a CPU decoder fails: the GPU's are for speed, and extras are optional.
     """
+    from framepipe import extras
     from framepipe.survey import machine
 
     versions, gpus, trials = machine.versions(), machine.gpus(), machine.try_decoders()
@@ -24,8 +25,13 @@ def doctor(as_json: Json = False) -> None:
         reads = trial.reads and f"{trial.reads} on the {'GPU' if trial.on_gpu else 'CPU'}"
         lines.append(f"{name:11} {'works' if trial.works else 'NO':5}  {reads}")
         lines += [f"{'':19}{line}" for line in (trial.why_not, trial.install) if line]
+    lines.append("")
+    missing = {name: extras.install_command(name) for name in extras.EXTRAS if not extras.is_installed(name)}
+    for name, (reads, _) in extras.EXTRAS.items():
+        lines.append(f"{f'[{name}]':11} {'NO' if name in missing else 'yes':5}  the extra for {reads}")
+        lines += [f"{'':19}{missing[name]}"] if name in missing else []
     decoders = {name: asdict(trial) for name, trial in trials.items()}
     result = {"versions": versions, "gpus": gpus, "why_no_gpu": why_no_gpu, "decoders": decoders}
-    output.report(result, "\n".join(lines), as_json=as_json)
-    if not all(trial.works or trial.on_gpu for trial in trials.values()):
+    output.report(result | {"missing_extras": missing}, "\n".join(lines), as_json=as_json)
+    if not all(trial.works or trial.on_gpu or name in missing for name, trial in trials.items()):
         raise typer.Exit(output.FAULT)

@@ -61,7 +61,7 @@ class Config(Model):
     root: str | tuple[str, ...] = "."
     """The folder that inputs are relative to; by default the YAML file's. A list or glob gives sequences."""
     img: Stream
-    """The colour frames: a folder, glob, %06d pattern, list of files, video, or .npy/.npz stack."""
+    """The colour frames: a folder, glob, %06d pattern, list of files, video, ROS recording, or stack."""
     depth: Stream | None = None
     """The depth frames, given in the same ways."""
     extra: dict[str, Stream] = Field(default_factory=dict)

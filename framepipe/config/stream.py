@@ -10,8 +10,9 @@ from framepipe.config.shorthand import Shorthand
 
 Kind = Literal["image", "depth", "flow", "mask"]
 DecoderName = Literal[
-    "auto", "cpu", "gpu", "opencv", "pyav", "array", "dali", "nvimgcodec", "nvdec", "cuda_png", "cuda_array"
-]
+    "auto", "cpu", "gpu", "opencv", "pyav", "array", "dali", "nvimgcodec", "nvdec", "cuda_png", "cuda_array",
+    "ros",
+]  # fmt: skip
 DTypeName = Literal["bool", "uint8", "uint16", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
 
 _Index = Annotated[int, Field(ge=0)]
@@ -45,7 +46,7 @@ class Stream(Model):
     """Where a stream's frames are, and how to read their values."""
 
     path: str | tuple[str, ...]
-    """A folder, glob, %06d pattern, list of files, video, or .npy/.npz stack."""
+    """A folder, glob, %06d pattern, list of files, video, ROS recording, or .npy/.npz/HDF5 stack."""
     kind: Kind = "image"
     """What an extra stream holds. This decides its channels, its validity and how transforms treat it."""
     dtype: _DType | None = None
@@ -67,7 +68,7 @@ class Stream(Model):
     channel: _Index | _Name | None = None
     """The one channel to read: a number, R, G, B, A, Y (a video's luma), or an EXR channel or layer."""
     key: _Name | None = None
-    """The array to read from a .npz file that holds several."""
+    """The array to read from a .npz or HDF5 file that holds several, such as depth or camera/depth."""
     matrix: Literal["bt601", "bt709", "bt2020"] | None = None
     """A video's colour matrix, in place of its tag."""
     range: Literal["limited", "full"] | None = None
@@ -75,7 +76,7 @@ class Stream(Model):
     region: Literal["left", "right", "top", "bottom"] | tuple[_Index, _Index, _Length, _Length] | None = None
     """The part of the upright frame to read: a half, or [x, y, width, height]."""
     track: _Index | _Name | None = None
-    """The container's stream index, or its title. By default the first video stream."""
+    """The container's stream index, or its title. By default the first video stream. In a bag, a topic."""
     optional: bool = False
     """For an extra stream: go on without it if no sequence has it."""
 

@@ -19,6 +19,7 @@ DECODERS = {
     "opencv": "framepipe.decode.stills.opencv:OpenCv",
     "pyav": "framepipe.decode.video.pyav:PyAv",
     "array": "framepipe.decode.arrays.decoder:Arrays",
+    "ros": "framepipe.decode.recording.decoder:Ros",
 }
 """In the order that `auto` prefers them."""
 

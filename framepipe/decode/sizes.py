@@ -3,11 +3,13 @@
 import struct
 
 from framepipe import storage
+from framepipe.catalog.recording import RECORDING_SUFFIXES
 from framepipe.catalog.stacks import READ_ERRORS, open_array
 from framepipe.catalog.video.index import VideoIndex
 from framepipe.config.stream import Stream
 from framepipe.decode.arrays import sizes as arrays
 from framepipe.decode.block import MAX_FRAME_BYTES
+from framepipe.decode.recording import decoder as recordings
 from framepipe.decode.stills import bitmap_file, jpeg_file, png_file, pnm_file, tiff_file
 from framepipe.decode.video.planes import layout_of
 from framepipe.storage.encoded import Encoded
@@ -26,7 +28,9 @@ def of_largest(encoded: Encoded, stream: Stream) -> int:
 
 
 def of_clip(path: str, video: VideoIndex | None, streams: list[Stream]) -> int:
-    """The bytes of one frame of a video or stack, as these streams keep it."""
+    """The bytes of one frame of a video, stack or recording, as these streams keep it."""
+    if video is None and path.lower().endswith(tuple(RECORDING_SUFFIXES)):
+        return recordings.frame_bytes(path, streams[0].track)
     if video is None:
         try:
             with storage.open_file(path) as file, open_array(file, streams[0]) as array:

@@ -114,7 +114,7 @@ def _streams(layout: Layout, draft: Draft) -> list[str]:
 
 
 def _stream(name: str, series: Series, root: str) -> list[str]:
-    track = [] if series.track is None else [f"  track: {_quoted(str(series.track))}"]
+    track = [] if series.track is None else [f"  {series.track_key}: {_quoted(str(series.track))}"]
     return [f"{name}:  # {_described(series)}", f"  path: {_quoted(series.path(root))}", *track]
 
 
@@ -150,13 +150,13 @@ def _readable(keys: dict[str, object], key: str, name: str) -> bool:
 def _unused(layout: Layout) -> list[str]:
     lines = ["", "# Also here, for img, depth or a stream under extra:"]
     for series in layout.unused[:_MAX_UNUSED]:
-        track = "" if series.track is None else f", track {series.track}"
+        track = "" if series.track is None else f", {series.track_key} {series.track}"
         lines.append(_comment(f"  {series.path(layout.roots[0])}{track}: {_described(series)}"))
     return lines if layout.unused else []
 
 
 def _described(series: Series) -> str:
-    clips = series.media == Media.VIDEO and not storage.is_file(os.path.join(series.folder, series.pattern))
+    clips = series.media >= Media.VIDEO and not storage.is_file(os.path.join(series.folder, series.pattern))
     return f"{counted(series.frames, 'clip' if clips else 'frame')}; {series.format}"
 
 

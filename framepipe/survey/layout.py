@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
+from fnmatch import fnmatchcase
 from itertools import product, zip_longest
 
 from framepipe import storage
@@ -26,7 +27,10 @@ MARKS = {
     "stray": ("rgb.mp4", "depth/%06d.png", "{camera_matrix,odometry}.csv"),
     "iw3": ("rgb", "depth", "iw3_export.yml"),
 }
-TRACK_MARKS = {("COLOR", "DEPTH"): "azure_kinect"}
+TRACK_MARKS = {
+    "azure_kinect": ("*.mkv", "COLOR", "DEPTH"),
+    "realsense": ("*.bag", "/device_0/sensor_*/Color_0/image/data", "/device_0/sensor_*/Depth_0/image/data"),
+}
 
 
 @dataclass(frozen=True)
@@ -64,8 +68,8 @@ def recognise(top: str) -> Layout:
             "If one file holds both, write the YAML by hand, and give each stream its channel or region.",
         )
     img, depth = max(product(imgs, [*depths] if depths else [None]), key=_likelihood)
-    if depth and (tracks := (str(img.track), str(depth.track))) in TRACK_MARKS:
-        return Layout(*_sequences(top, img.folder, ("*.mkv",)), TRACK_MARKS[tracks])
+    if depth and (device := _preset_of_tracks(img, depth)):
+        return Layout(*_sequences(top, img.folder, TRACK_MARKS[device][:1]), device)
     root = os.path.commonpath([img.folder, depth.folder if depth else top])
     marks = tuple(each.path(root) for each in (img, depth) if each)
     unused = [each for each in found if each not in (img, depth) and not each.path(root).startswith("../")]
@@ -79,16 +83,26 @@ def _of_one_file(path: str) -> Layout:
             f"'{path}' is no folder, clip or frame.", "Give init the folder that holds the data."
         )
     found = series_of(path)
-    readable = [each for each in found if each.format != UNREADABLE]
+    readable = [each for each in found if not each.format.startswith(UNREADABLE)]
+    if not readable and found[0].format != UNREADABLE:
+        raise ConfigError(f"'{path}' {found[0].format}")
     if not readable:
         raise ConfigError(f"'{path}' {UNREADABLE}.", "To learn why, give it to `framepipe check --img`")
     # It was asked for by name, so it is the image whatever it looks like.
-    img = next((each for each in readable if each.role == "img"), readable[0])
-    depth = next((each for each in readable if each.role == "depth" and each is not img), None)
-    if depth and (preset := TRACK_MARKS.get((str(img.track), str(depth.track)))):
+    imgs = [each for each in readable if each.role == "img"] or readable[:1]
+    depths = [each for each in readable if each.role == "depth" and each not in imgs]
+    img, depth = max(product(imgs, [*depths] if depths else [None]), key=_likelihood)
+    if depth and (preset := _preset_of_tracks(img, depth)):
         return Layout([path], None, preset)
     unused = [each for each in found if each not in (img, depth)]
     return Layout([os.path.dirname(path)], None, None, img, depth, unused)
+
+
+def _preset_of_tracks(img: Series, depth: Series) -> str | None:
+    for preset, (_, *tracks) in TRACK_MARKS.items():
+        if all(map(fnmatchcase, (str(img.track), str(depth.track)), tracks)):
+            return preset
+    return None
 
 
 def _likelihood(pair: tuple[Series, Series | None]) -> tuple[float, ...]:
@@ -98,7 +112,8 @@ def _likelihood(pair: tuple[Series, Series | None]) -> tuple[float, ...]:
     ours, theirs = img.folder.split(os.sep), other.folder.split(os.sep)
     # 1 for rgb/a and depth/a, as for a/rgb and a/depth; 2 for a/rgb and b/depth.
     apart = sum(a != b for a, b in zip_longest(ours, theirs))
-    alike = SequenceMatcher(None, img.pattern, other.pattern).ratio()
+    one, two = (f"{each.pattern}{each.track or ''}" for each in (img, other))
+    alike = SequenceMatcher(None, one, two).ratio()
     agreement = (apart <= 1, img.named + other.named, img.frames == other.frames)
     return (*agreement, min(img.frames, other.frames), -img.media - other.media, -apart, alike)
 

@@ -2,6 +2,7 @@
 
 import platform
 import shutil
+import struct
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import cv2
 import numpy as np
 import torch
 
-from framepipe import __version__
+from framepipe import __version__, extras
 from framepipe.catalog.source import Media
 from framepipe.decode.choose import DECODERS, decoder_class, open_decoder
 from framepipe.device.host import usable_cores
@@ -23,12 +24,14 @@ from framepipe.loader.pipeline import Pipeline
 _SIDE = 256  # above NVDEC's smallest
 _COLOUR = (200, 40, 90)  # saturated, so that swapped channels or a wrong matrix show
 _TOLERANCE = 3
+_TOPIC = "/image"
 _READS = {
     Media.PNG: "PNG",
     Media.JPEG: "JPEG",
     Media.PICTURE: "other pictures",
     Media.ARRAY: "EXR, PFM, NumPy",
     Media.VIDEO: "video",
+    Media.RECORDING: "ROS bags, MCAP",
 }
 PACKAGES = {
     "nvimgcodec": ("nvidia.nvimgcodec", "nvidia-nvimgcodec-cu{}[nvjpeg]==0.9.*", ("linux", "win32")),
@@ -95,6 +98,8 @@ def _trial(name: str, folder: Path) -> Trial:
         reads, on_gpu = ", ".join(text for media, text in _READS.items() if media in kind.media), kind.on_gpu
         if on_gpu and not torch.cuda.is_available():
             return Trial(reads, on_gpu, False, "It needs an NVIDIA GPU.", _install(name))
+        if name in extras.EXTRAS and not extras.is_installed(name):
+            return Trial(reads, on_gpu, False, f"It needs the {name} extra.", extras.install_command(name))
         device = torch.device("cuda", 0) if on_gpu else torch.device("cpu")
         open_decoder(name, device, 1).close()  # its own words, without a pipeline's advice round them
         for media in sorted(kind.media - {Media.PICTURE, Media.STACK}):
@@ -113,7 +118,8 @@ def _requirement(module: str | None) -> str | None:
 
 
 def _decode(name: str, device: torch.device, file: Path) -> None:
-    with Pipeline(img=file, decoder=name, device=device, shard="none") as pipe:
+    stream = {"path": file, "track": _TOPIC if file.suffix == ".bag" else None}
+    with Pipeline(img=stream, decoder=name, device=device, shard="none") as pipe:
         img = pipe.fetch([0]).img.cpu().int()
     off = int((img - torch.tensor(_COLOUR).view(3, 1, 1)).abs().max())
     if off > _TOLERANCE:
@@ -122,6 +128,8 @@ def _decode(name: str, device: torch.device, file: Path) -> None:
 
 def _example(media: Media, folder: Path) -> Path:
     picture = np.full((_SIDE, _SIDE, 3), _COLOUR, np.uint8)
+    if media == Media.RECORDING:
+        return _example_bag(picture.tobytes(), folder / "a.bag")
     path = (
         folder / {Media.PNG: "a.png", Media.JPEG: "a.jpg", Media.ARRAY: "a.npy", Media.VIDEO: "a.mp4"}[media]
     )
@@ -135,6 +143,21 @@ def _example(media: Media, folder: Path) -> Path:
                 container.mux(stream.encode(frame))
     else:
         path.write_bytes(cv2.imencode(path.suffix, picture[..., ::-1])[1].tobytes())
+    return path
+
+
+def _example_bag(pixels: bytes, path: Path) -> Path:
+    from rosbags.rosbag1 import Writer
+
+    message = (
+        struct.pack("<7I4sBII", 0, 1, 0, 0, _SIDE, _SIDE, 4, b"rgb8", 0, 3 * _SIDE, len(pixels)) + pixels
+    )
+    writer = Writer(path)
+    writer.set_compression(Writer.CompressionFormat.LZ4)
+    with writer:
+        writer.write(
+            writer.add_connection(_TOPIC, "sensor_msgs/msg/Image", msgdef="", md5sum="*"), 1, message
+        )
     return path
 
 

@@ -11,24 +11,28 @@ from typing import Literal
 
 import torch
 
+from framepipe import storage
+from framepipe.catalog import hdf5
 from framepipe.catalog.listing import is_frame, media_of
 from framepipe.catalog.names import natural_order
 from framepipe.catalog.patterns import scan
+from framepipe.catalog.recording.cache import load_recording
 from framepipe.catalog.source import Media
-from framepipe.catalog.stacks import stack_length
+from framepipe.catalog.stacks import READ_ERRORS, STACK_SUFFIXES, stack_length
 from framepipe.catalog.video.cache import load_index
 from framepipe.catalog.video.file import open_video
 from framepipe.config.stream import Stream
 from framepipe.convert.finish import Finisher
 from framepipe.convert.unpack import unpack
 from framepipe.errors import Error
+from framepipe.extras import MissingExtraError
 from framepipe.survey.stored import Stored, read_stored
 
 Role = Literal["img", "depth", "other"]
 UNREADABLE = "cannot be read"
 
 _WORDS: dict[Role, str] = {
-    "other": "flow|mask|conf(idence)?|seg(mentation)?|semantic|label|normal|albedo|ir|vis",
+    "other": "flow|mask|conf(idence)?|seg(mentation)?|semantic|label|normal|albedo|ir|infra(red)?|vis",
     "depth": "depth(map)?|disp(arity)?",
     "img": "rgb|colou?r|im(g|age)|frame|src|input",
 }
@@ -45,6 +49,7 @@ class Series:
     pattern: str
     """Of its files in that folder; empty if they are all of them."""
     track: str | int | None
+    """For an array, its key."""
     frames: int
     media: Media
     role: Role
@@ -54,6 +59,11 @@ class Series:
     bits: int = 0
     values: tuple[float, float] | None = None
     """For depth, the least and greatest in one frame, apart from 0."""
+
+    @property
+    def track_key(self) -> str:
+        """The key of a stream that takes `track`."""
+        return "key" if self.media == Media.ARRAY else "track"
 
     def path(self, root: str) -> str:
         return os.path.relpath(os.path.join(self.folder, self.pattern), root).replace(os.sep, "/")
@@ -130,12 +140,18 @@ def _roles(text: str) -> list[Role]:
 
 
 def _tracks(path: str) -> list[str | int | None]:
-    if media_of([path])[0] != Media.VIDEO:
-        return [None]
+    """A video's tracks, a recording's topics or an HDF5 file's keys, where a stream must choose."""
+    media, tracks = media_of([path])[0], []
     try:
-        with open_video(path) as container:
-            tracks = [each.metadata.get("title", each.index) for each in container.streams.video]
-    except Error:
+        if media == Media.RECORDING:
+            return [*load_recording(path).topics] or [None]
+        if media == Media.VIDEO:
+            with open_video(path) as container:
+                tracks = [each.metadata.get("title", each.index) for each in container.streams.video]
+        elif path.lower().endswith(tuple(hdf5.HDF5_SUFFIXES)):
+            with storage.open_file(path) as file, hdf5.open_hdf5(file) as opened:
+                tracks = [*hdf5.picture_keys(opened)[:_MAX_SERIES]]
+    except (Error, *READ_ERRORS):
         return [None]
     return [*tracks] if len(tracks) > 1 else [None]
 
@@ -149,6 +165,9 @@ def _judge(top: str, folder: str, pattern: str, names: list[str], track: str | i
         try:
             stored, length = _first_frame(os.path.join(folder, name), media, track, name_says)
             break
+        except MissingExtraError as error:
+            need = " ".join(str(error).rpartition(UNREADABLE)[2].split())
+            return Series(folder, pattern, track, len(names), media, "other", False, UNREADABLE + need)
         except Error:
             continue
     else:
@@ -171,12 +190,16 @@ def _judge(top: str, folder: str, pattern: str, names: list[str], track: str | i
 
 def _first_frame(path: str, media: Media, track: str | int | None, role: Role | None) -> tuple[Stored, int]:
     """A file's first frame, and how many it has."""
-    stream = Stream(path=path, kind="image" if role == "img" else "depth", track=track)
+    key = str(track) if media == Media.ARRAY and track else None
+    stream = Stream(path=path, kind="image" if role == "img" else "depth", track=track, key=key)
+    if media == Media.RECORDING:
+        length = len(load_recording(path).topic(track))
+        return read_stored(path, media, stream), length
     if media == Media.VIDEO:
         video = load_index(path, track)
         return read_stored(path, media, stream, video=video), len(video)
-    length = stack_length(path, stream) if path.lower().endswith((".npy", ".npz")) else None
-    return read_stored(path, media if length is None else Media.STACK, stream), length or 1
+    stacked = stack_length(path, stream) if path.lower().endswith(STACK_SUFFIXES) else None
+    return read_stored(path, media if stacked is None else Media.STACK, stream), stacked or 1
 
 
 def _as_depth(stored: Stored) -> tuple[float, float] | None:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from framepipe import DeviceError
+from framepipe import DeviceError, extras
 from framepipe.decode.choose import DECODERS, decoder_class
 from framepipe.survey.machine import PACKAGES
 from tests.test_docs import ROOT
@@ -23,6 +23,7 @@ def test_every_decoder_is_tried(framepipe):
 def test_every_decoder_works_on_a_gpu(framepipe):
     decoders = framepipe("doctor", "--json").json["decoders"]
     expected = set(DECODERS) - (set() if sys.platform == "linux" else {"dali"})
+    expected -= set() if extras.is_installed("ros") else {"ros"}
     assert {name for name, trial in decoders.items() if trial["works"]} == expected, decoders
 
 

@@ -51,7 +51,7 @@ def init(framepipe):
 
 
 def test_every_preset_can_be_recognised():
-    assert sorted([*MARKS, *TRACK_MARKS.values()]) == presets.names()
+    assert sorted([*MARKS, *TRACK_MARKS]) == presets.names()
 
 
 @pytest.mark.parametrize("preset", LAYOUTS)

@@ -1,4 +1,4 @@
-"""Files of plain numbers: EXR, PFM, `.flo`, `.dpt`, `.npy` and `.npz`, and whole clips in the last two."""
+"""Files of plain numbers: EXR, PFM, `.flo`, `.dpt`, `.npy`, `.npz` and HDF5; clips in the last three."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from framepipe.catalog.hdf5 import is_hdf5
 from framepipe.catalog.source import Media
 from framepipe.catalog.stacks import READ_ERRORS, unreadable
 from framepipe.catalog.video.index import VideoIndex
 from framepipe.config.stream import Stream
-from framepipe.decode.arrays import exr_file, float_map_file, npy_file
-from framepipe.decode.arrays.stack_file import Stack, Stacks
+from framepipe.decode.arrays import exr_file, float_map_file, hdf5_file, npy_file
+from framepipe.decode.arrays.stack_file import AnyStack, Stacks
 from framepipe.decode.block import Block
 from framepipe.decode.protocol import Capacity, Decoded, Decoder, Request
 from framepipe.device.transfer import host_empty
@@ -65,7 +66,9 @@ class Arrays(Decoder):
                 decoded.errors[row] = unreadable(path, error)
         self._add_copies(frames, decoded)
 
-    def _decode_stack(self, stack: Stack, file: BufferedIOBase, request: Request, decoded: Decoded) -> None:
+    def _decode_stack(
+        self, stack: AnyStack, file: BufferedIOBase, request: Request, decoded: Decoded
+    ) -> None:
         layout, count = stack.layout, len(request.numbers)
         as_stored = layout.dtype in npy_file.BLOCK_FORMATS
         if as_stored:
@@ -118,7 +121,11 @@ def _read(data: memoryview, path: str, stream: Stream) -> Planes:
         return npy_file.read_npy(data, stream)
     if lead.startswith(npy_file.NPZ_SIGNATURE):
         return npy_file.read_npz(data, stream)
-    raise ValueError("it is not an EXR, PFM, .flo, .dpt, .npy or .npz file" if lead else "it is empty")
+    if is_hdf5(data):
+        return hdf5_file.read_hdf5(data, stream)
+    raise ValueError(
+        "it is not an EXR, PFM, .flo, .dpt, .npy or .npz file, nor HDF5" if lead else "it is empty"
+    )
 
 
 def _within_int32(planes: Planes) -> Planes:

@@ -1,11 +1,13 @@
 """How much memory a file of numbers takes to decode, going by its header."""
 
+import io
 import math
 
 import numpy as np
 from numpy.typing import NDArray
 
-from framepipe.catalog.stacks import READ_ERRORS, Header
+from framepipe.catalog.hdf5 import is_hdf5
+from framepipe.catalog.stacks import READ_ERRORS, Header, open_array
 from framepipe.config.stream import Stream
 from framepipe.decode.arrays import exr_file, exr_header, npy_file, npz_directory
 from framepipe.decode.block import MAX_FRAME_BYTES
@@ -27,6 +29,9 @@ def of_file(data: memoryview, stream: Stream) -> tuple[int, int]:
         # Every channel is read, wanted or not.
         pixels = max(math.prod(exr_header.size_of(each)) for each in (exr.data_window, exr.display_window))
         return pixels * sum(channel.size for channel in exr.channels), end
+    if is_hdf5(data):
+        with open_array(io.BytesIO(data), stream) as array:
+            return frame_bytes(array.header, array.header.shape[-3:]), 0
     return len(data), 0
 
 

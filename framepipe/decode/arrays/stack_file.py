@@ -1,4 +1,4 @@
-"""Whole clips in `.npy` and `.npz` files, read a frame at a time."""
+"""Whole clips in `.npy`, `.npz` and HDF5 files, read a frame at a time."""
 
 import struct
 import threading
@@ -12,8 +12,10 @@ from io import BufferedIOBase
 from typing import Any
 
 from framepipe import storage
+from framepipe.catalog import hdf5
 from framepipe.catalog.stacks import open_array
 from framepipe.config.stream import Stream
+from framepipe.decode.arrays.hdf5_file import Hdf5Stack
 from framepipe.decode.arrays.npy_file import frame_layout
 
 _CHUNK = 1 << 16
@@ -46,20 +48,23 @@ class Stack:
         self._member = self._member and _Member(file, self._member.info)
 
 
+AnyStack = Stack | Hdf5Stack
+
+
 class Stacks:
     """Remembers its place in the most recently read stacks. Holds no file open between reads."""
 
     def __init__(self) -> None:
-        self._recent: dict[tuple[str, str | None, str], Stack] = {}
+        self._recent: dict[tuple[str, str | None, str], AnyStack] = {}
         self._lock = threading.Lock()
 
     @contextmanager
-    def open(self, path: str, stream: Stream) -> Iterator[tuple[Stack, BufferedIOBase]]:
+    def open(self, path: str, stream: Stream) -> Iterator[tuple[AnyStack, BufferedIOBase]]:
         key = path, stream.key, stream.kind
         with self._lock:
             stack = self._recent.pop(key, None)  # taken out, so that no two threads share it
         with storage.open_file(path) as file:
-            stack = stack or Stack(file, stream)
+            stack = stack or (Hdf5Stack if hdf5.is_hdf5(file.read(hdf5.LEAD)) else Stack)(file, stream)
             yield stack, file
         with self._lock:
             self._recent[key] = stack

@@ -1,0 +1,1 @@
+"""The images of ROS bags and MCAP files."""

@@ -1,0 +1,58 @@
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from framepipe import Pipeline
+from tests.catalog.recording.bags import COLOUR, DEPTH, Bag, colour, depth
+
+
+def episode():
+    with h5py.File("episode.hdf5", "w") as file:
+        file["observations/images/top"] = [colour(n) for n in range(6)]
+        file["observations/depth/top"] = [depth(n) for n in range(6)]
+        file["action"] = np.zeros((6, 14))
+    return "episode.hdf5"
+
+
+def bag(container="bag"):
+    return Bag(container).image("/camera/infra1/image_raw", colour(0)[..., 0], "mono8").pairs(6).save(".")
+
+
+@pytest.mark.parametrize("make", [episode, bag, lambda: bag("mcap").parent, lambda: bag("db3") and "."])
+def test_init_check_preview_and_run(framepipe, make):
+    assert framepipe("init", make(), "-o", "p.yaml").status == 0
+    batch = Pipeline.from_yaml("p.yaml", device="cpu", depth={"units_per_meter": 1}).fetch([4])
+    assert np.array_equal(batch.img[0].permute(1, 2, 0), colour(4)) and np.array_equal(
+        batch.depth[0, 0], depth(4)
+    )
+    checked = framepipe("check", "p.yaml", "--json")
+    assert (checked.status, checked.json["samples"], checked.json["faults"]) == (0, 6, [])
+    assert framepipe("preview", "p.yaml", "-o", "p.png").status == 0 and Path("p.png").exists()
+    assert framepipe("run", "p.yaml", "--set", "output.img=out/{name}.png").status == 0
+    assert len(list(Path("out").rglob("*.png"))) == 6
+
+
+def test_check_lists_the_topics(framepipe):
+    result = framepipe("check", "--img", bag())
+    assert result.status and COLOUR in result.out + result.err and DEPTH in result.out + result.err
+
+
+def test_init_knows_a_realsense_bag(framepipe, data):
+    for n, path in enumerate([data / "realsense_bag", *data.glob("realsense_bag/*.bag")]):
+        framepipe("init", path, "-o", f"{n}.yaml")
+        assert len(Pipeline.from_yaml(f"{n}.yaml", pair={"tolerance_s": 0.11})) == 1
+        assert "preset: realsense" in Path(f"{n}.yaml").read_text("utf-8")
+
+
+@pytest.mark.parametrize(("make", "module", "extra"), [(episode, "h5py", "hdf5"), (bag, "lz4", "ros")])
+def test_a_missing_extra_is_named(framepipe, monkeypatch, make, module, extra):
+    path, command = make(), f'pip install "framepipe[{extra}]"'
+    monkeypatch.setitem(sys.modules, module, None)
+    for words in (["init", path], ["init", "."], ["check", "--img", path]):
+        result = framepipe(*words)
+        assert result.status and command in " ".join((result.out + result.err).split())
+    result = framepipe("doctor", "--json")
+    assert (result.status, result.json["missing_extras"][extra]) == (0, command)
