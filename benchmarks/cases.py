@@ -54,6 +54,15 @@ _ON_HOST = {**_framepipe(stop=2048), **_TUNED}
 _SMALL = _framepipe(memory_limit=SMALL_MEMORY_LIMIT)
 _GEFORCE = {"depth": None, "memory_limit": "700MB"}  # what `auto` gives a card of 8 GB
 _AUGMENT = [{"random_crop": [448, 576]}, {"random_flip": 0.5}, {"normalize": "imagenet"}]
+_TWO_CAMERAS = {  # shaped as an Azure Kinect's: both lenses distort, and depth's is wider and tilted
+    "intrinsics": {"fx": 525, "fy": 525, "cx": 319.5, "cy": 239.5},
+    "distortion": [0.5, -2.7, 0.001, -0.001, 1.6, 0.4, -2.5, 1.5],
+    "depth": {
+        "intrinsics": {"fx": 504, "fy": 504, "cx": 321, "cy": 245},
+        "distortion": [5.1, 3.3, 0.0001, -0.0001, 0.17, 5.4, 5.0, 0.9],
+        "to_img": [[1, 0, 0, -0.032], [0, 0.995, 0.1, -0.002], [0, -0.1, 0.995, 0.004]],
+    },
+}
 
 CASES = {
     "png": Case("640x480 PNG", "png", 32, {**_STILLS, **_USUAL}),
@@ -132,6 +141,14 @@ CASES = {
         "png",
         32,
         _framepipe(transforms=_AUGMENT),
+    ),
+    "lenses": Case(
+        "640x480 PNG, undistorted and registered",
+        "png",
+        32,
+        _framepipe(
+            camera=_TWO_CAMERAS, depth_keys={"units_per_meter": 1000}, transforms=["undistort", "register"]
+        ),
     ),
     "resnet18": Case(
         "training ResNet-18", "png", 32, {"framepipe": _on_gpu("training:train", model="resnet18")}

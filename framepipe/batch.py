@@ -50,6 +50,16 @@ class Batch:
     """`[B]` bool: where `pose` is known."""
     extra: dict[str, Any] = field(default_factory=dict)
     """The extra streams, and each one's `<name>_valid`."""
+    distortion: Tensor | None = None
+    """`[B,8]` k1 k2 p1 p2 k3 k4 k5 k6 of the image's lens, as in OpenCV, until `undistort`."""
+    is_fisheye: Tensor | None = None
+    """`[B]` bool, if any camera is one: where `distortion` starts with k1 k2 k3 k4 of OpenCV's fisheye."""
+    depth_intrinsics: Tensor | None = None
+    """`[B,3,3]` for `depth` as delivered, if it has a camera of its own, until `register`."""
+    depth_distortion: Tensor | None = None
+    """`[B,8]` for that camera."""
+    depth_to_img: Tensor | None = None
+    """`[B,4,4]` takes that camera's points into the image's camera, in metres."""
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.img, self.depth, self.file))
@@ -86,6 +96,15 @@ class Batch:
     def __repr__(self) -> str:
         shown = (f"{key}={_sketch(self[key])}" for key in (*FIELDS, *self.extra) if self[key] is not None)
         return f"Batch({', '.join(shown)})"
+
+    def pixel_fields(self) -> dict[str, Tensor]:
+        """The tensors that hold frames. Going by shape takes in validity, and whatever a user has added."""
+        frames, values = self.img.shape[:-3], {"img": self.img, "depth": self.depth, "valid": self.valid}
+        return {
+            name: value
+            for name, value in (values | self.extra).items()
+            if isinstance(value, Tensor) and value.shape[:-3] == frames and value.numel()
+        }
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Batch":
         """This batch on `device`. `index`, `timestamp` and `repeated` stay on the host."""

@@ -11,6 +11,7 @@ from framepipe.catalog import further_frames
 from framepipe.catalog.cameras import Posed, Readers, intrinsics_of, poses_of
 from framepipe.catalog.catalog import ABSENT, Catalog
 from framepipe.catalog.findings import Findings
+from framepipe.catalog.lenses import given_lenses, without_needless
 from framepipe.catalog.listing import Listing
 from framepipe.catalog.match import own_times
 from framepipe.catalog.rigid import unknown
@@ -88,6 +89,12 @@ def assemble(sequences: list[Sequence], config: Config, findings: Findings, read
     ]
     sizes = [len(sequence.rows["img"]) for sequence in sequences]
     poses, pose_valid = _poses(posed, sizes)
+    lenses = given_lenses(config.camera, sum(sizes)) if intrinsics is not None else {}
+    if config.camera.depth and config.camera.depth.intrinsics and config.depth and lenses:
+        with findings.noting():
+            own = intrinsics_of(sequences, config.camera.depth.intrinsics, findings, read)
+            assert own is not None
+            lenses["depth_intrinsics"] = np.repeat(own, sizes, axis=0)
     per_frame = config.camera.intrinsics is not None and config.camera.intrinsics.per_frame
     return Catalog(
         sources=_sources(sequences, config),
@@ -99,6 +106,7 @@ def assemble(sequences: list[Sequence], config: Config, findings: Findings, read
         poses=poses,
         pose_valid=pose_valid,
         frame_intrinsics=_frame_intrinsics(intrinsics, posed, sizes) if per_frame else None,
+        lenses=without_needless(lenses),
     )
 
 

@@ -35,6 +35,8 @@ class Catalog:
     pose_valid: NDArray[np.bool_] | None = None
     frame_intrinsics: NDArray[np.float32] | None = None
     """`[rows,3,3]`, where frames have their own in place of their sequence's."""
+    lenses: dict[str, NDArray[Any]] | None = None
+    """By the name of a `Batch`'s field, each row's distortion and depth camera."""
 
     def __len__(self) -> int:
         return int(self.sequence_first[-1])
@@ -48,6 +50,15 @@ class Catalog:
         assert self.intrinsics is not None
         own = self.frame_intrinsics
         return self.intrinsics[self.sequences(rows)] if own is None else own[rows]
+
+    def cameras_at(self, rows: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
+        """All that is known of each row's cameras, by the names of a `Batch`'s fields."""
+        fields = {name: values[rows] for name, values in (self.lenses or {}).items()}
+        if self.intrinsics is not None:
+            fields["intrinsics"] = self.intrinsics_at(rows)
+        if self.poses is not None and self.pose_valid is not None:
+            fields |= {"pose": self.poses[rows], "pose_valid": self.pose_valid[rows]}
+        return fields
 
     def narrowed(self, config: Config) -> Config:
         """`config` without the optional streams that are not there."""

@@ -1,13 +1,15 @@
-"""The keys of `camera`: intrinsics and poses."""
+"""The keys of `camera`: intrinsics, lenses and poses."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import model_validator
+import numpy as np
+from pydantic import AfterValidator, model_validator
 
 from framepipe.config.encoding import Finite, Positive
 from framepipe.config.model import Model
 from framepipe.config.pair import Rule
 from framepipe.config.scalars import Integer, Path
+from framepipe.config.shorthand import Shorthand
 
 
 class Intrinsics(Model):
@@ -66,6 +68,94 @@ class Poses(Model):
     """Go on without poses where a sequence has no such file."""
 
 
+class Distortion(Model):
+    """A lens, in one of OpenCV's two models."""
+
+    model: Literal["opencv", "fisheye"] = "opencv"
+    """`opencv` has k1 to k6, p1 and p2. `fisheye` (equidistant, Kannala-Brandt) has k1 to k4."""
+    k1: Finite = 0
+    """The first radial term."""
+    k2: Finite = 0
+    """The second."""
+    k3: Finite = 0
+    """The third."""
+    k4: Finite = 0
+    """A fisheye's fourth; else the first of the divisor."""
+    k5: Finite = 0
+    """The second of the divisor."""
+    k6: Finite = 0
+    """The third of the divisor."""
+    p1: Finite = 0
+    """The first tangential term."""
+    p2: Finite = 0
+    """The second."""
+
+    @model_validator(mode="after")
+    def _terms_of_the_model(self) -> "Distortion":
+        if self.model == "fisheye" and any((self.k5, self.k6, self.p1, self.p2)):
+            raise ValueError("is a fisheye, which has only k1, k2, k3 and k4")
+        return self
+
+
+def _in_opencvs_order(value: Any) -> Any:
+    if hasattr(value, "ravel"):
+        value = value.ravel().tolist()
+    if not isinstance(value, list | tuple):
+        return value
+    if len(value) not in (4, 5, 8):
+        raise ValueError(
+            f"has {len(value)} numbers; give 4, 5 or 8 of {', '.join(OPENCV_ORDER)}, or name them"
+        )
+    return dict(zip(OPENCV_ORDER, value, strict=False))
+
+
+def _four_rows(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return [*value, [0, 0, 0, 1]] if isinstance(value, list | tuple) and len(value) == 3 else value
+
+
+def _rigid(rows: Any) -> Any:
+    rotation = np.array(rows)[:3, :3]
+    turns = np.allclose(rotation @ rotation.T, np.eye(3), atol=0.02) and np.linalg.det(rotation) > 0
+    if not turns or rows[3] != (0, 0, 0, 1):
+        raise ValueError("should be a rotation and a translation, row by row, with 0, 0, 0, 1 last")
+    if (apart := np.linalg.norm(np.array(rows)[:3, 3])) > _WIDEST_RIG_M:
+        raise ValueError(f"puts the cameras {apart:.0f} metres apart; if that is millimetres, divide by 1000")
+    return rows
+
+
+OPENCV_ORDER = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
+_WIDEST_RIG_M = 10
+_Distortion = Annotated[Distortion, Shorthand(_in_opencvs_order, {"type": "array"})]
+_Row = tuple[Finite, Finite, Finite, Finite]
+_Rigid = Annotated[
+    tuple[_Row, _Row, _Row, _Row], Shorthand(_four_rows, {"type": "array"}), AfterValidator(_rigid)
+]
+
+
+class DepthCamera(Model):
+    """The camera of depth that is not registered to the image."""
+
+    intrinsics: Intrinsics | None = None
+    """As the image's, in depth's own pixels."""
+    distortion: _Distortion | None = None
+    """As the image's, in the `opencv` model."""
+    to_img: _Rigid | None = None
+    """The 4x4 matrix that takes this camera's points into the image's camera, in metres."""
+    streams: tuple[str, ...] = ()
+    """The extra streams that this camera sees too, such as infrared or confidence."""
+
+    @model_validator(mode="after")
+    def _whole(self) -> "DepthCamera":
+        if (self.intrinsics or self.distortion or self.to_img) and not (self.intrinsics and self.to_img):
+            raise ValueError("needs both intrinsics and to_img")
+        if self.distortion and self.distortion.model == "fisheye":
+            raise ValueError("has a fisheye lens, which only the image's camera may have")
+        if self.intrinsics and (self.intrinsics.per_frame or self.intrinsics.optional):
+            raise ValueError("takes neither per_frame nor optional among its intrinsics")
+        return self
+
+
 class Camera(Model):
     """The colour camera."""
 
@@ -73,3 +163,15 @@ class Camera(Model):
     """A file that holds a 3x3 matrix, the matrix itself, or `{fx, fy, cx, cy}`."""
     poses: Poses | None = None
     """A trajectory, a matrix a line, a Redwood log, or a file for each frame."""
+    distortion: _Distortion | None = None
+    """The lens: its terms by name, or a list in OpenCV's order."""
+    depth: DepthCamera | None = None
+    """For depth that has a camera of its own."""
+
+    @model_validator(mode="after")
+    def _has_intrinsics(self) -> "Camera":
+        if self.intrinsics is None and (self.distortion or self.depth):
+            raise ValueError(
+                f"has {'distortion' if self.distortion else 'depth'}, which needs intrinsics too"
+            )
+        return self

@@ -36,8 +36,9 @@ def long_form(keys: Mapping[str, Any], folder: str) -> Keys:
     if isinstance(pair := long.get("pair"), dict) and "list" in pair:
         pair["list"] = _paths(pair["list"])
     if isinstance(camera := long.get("camera"), dict):
-        if "intrinsics" in camera:
-            camera["intrinsics"] = _pinhole(camera["intrinsics"])
+        for each in (camera, camera.get("depth")):
+            if isinstance(each, dict) and "intrinsics" in each:
+                each["intrinsics"] = _pinhole(each["intrinsics"])
         if "poses" in camera:
             camera["poses"] = _with_path(camera["poses"])
     if (root := _paths(long.get("root"))) is not None:

@@ -19,6 +19,7 @@ RESERVED_NAMES = frozenset(
     {"img", "depth", "file", "valid", "index", "timestamp", "repeated", "sequence", "padded"}
     | {"intrinsics", "pose", "pose_valid", "extra", "to"}
 )
+_STATE_THE_UNIT = "set depth.units_per_meter, to 1 if it holds metres already"
 
 
 class Window(Model):
@@ -69,7 +70,7 @@ class Config(Model):
     pair: Pair = Pair()
     """How each image finds its frame of the other streams."""
     camera: Camera = Camera()
-    """Intrinsics and poses."""
+    """Intrinsics, lenses and poses."""
     start: Integer | None = None
     """The first of each sequence's samples to take. A negative number counts from the end."""
     stop: Integer | None = None
@@ -178,6 +179,28 @@ class Config(Model):
             if "img" not in pair.columns or len(set(pair.columns)) < len(pair.columns):
                 raise ValueError("should have img among its columns, and no name twice")
         return pair
+
+    @field_validator("camera")
+    @classmethod
+    def _streams_of_depth(cls, camera: Camera, info: ValidationInfo) -> Camera:
+        if camera.depth is None or not {"depth", "extra"} <= info.data.keys():
+            return camera
+        depth, extra = info.data["depth"], info.data["extra"]
+        if depth is not None and not depth.in_meters:
+            raise ValueError(f"has a depth camera, whose to_img is in metres; {_STATE_THE_UNIT}")
+        for name in camera.depth.streams:
+            if name not in extra or extra[name].kind == "flow":
+                raise ValueError(
+                    f"has {name!r} among depth.streams; name streams under extra, other than flow"
+                )
+        return camera
+
+    @field_validator("transforms")
+    @classmethod
+    def _metres_to_register(cls, transforms: tuple[Any, ...], info: ValidationInfo) -> tuple[Any, ...]:
+        if "register" in transforms and (depth := info.data.get("depth")) and not depth.in_meters:
+            raise ValueError(f"has register, which needs depth in metres; {_STATE_THE_UNIT}")
+        return transforms
 
     @field_validator("img", "depth", "extra")
     @classmethod

@@ -87,6 +87,10 @@ class Stream(Model):
             return self.invalid
         return (0,) if self.units_per_meter or isinstance(self.encoding, Log) else ()
 
+    @property
+    def in_meters(self) -> bool:
+        return bool(self.units_per_meter or (self.encoding and self.encoding.name in ("disparity", "log")))
+
     @model_validator(mode="after")
     def _suits_its_kind(self) -> "Stream":
         if self.encoding and self.encoding.kind != self.kind:

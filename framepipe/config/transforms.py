@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import AfterValidator, Field, GetCoreSchemaHandler, model_validator
+from pydantic import AfterValidator, Field, GetCoreSchemaHandler, GetJsonSchemaHandler, model_validator
 from pydantic_core import core_schema
 
 from framepipe.config.encoding import Finite, Positive
@@ -31,6 +31,8 @@ _Size = Annotated[tuple[_Length, _Length], _repeated(2)]
 _PerChannel = Annotated[tuple[_T, _T, _T], _repeated(3)]
 _Strength = Annotated[float, Field(ge=0, le=100)]
 Axis = Literal["horizontal", "vertical"]
+LensStep = Literal["undistort", "register"]
+"""These take no value."""
 
 
 class Resize(Model):
@@ -146,7 +148,12 @@ class Step(Model):
     @classmethod
     def _is_a_mapping(cls, value: Any) -> Any:
         if not isinstance(value, dict | Step):
-            raise ValueError(f"found {value!r}; write a transform with its value, such as random_flip: 0.5")
+            raise ValueError(
+                f"found {value!r}; write a transform with its value, such as random_flip: 0.5, "
+                "or else undistort or register"
+            )
+        if isinstance(value, dict) and (bare := value.keys() & get_args(LensStep)):
+            raise ValueError(f"{min(bare)} takes no value; write the word alone, with no colon")
         return value
 
     @model_validator(mode="after")
@@ -161,14 +168,23 @@ class Step(Model):
 
 
 class _StepOrCallable:
-    """Checks all but callables as a `Step` alone, so that a mistake gives one error and not a union's two."""
+    """Checks all but callables and words as a `Step` alone, so a mistake gives one error, not a union's."""
 
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
         return core_schema.no_info_wrap_validator_function(
-            lambda value, as_step: _for_batches(value) if callable(value) else as_step(value),
+            _checked,
             handler.generate_schema(Step),
             serialization=core_schema.plain_serializer_function_ser_schema(_described, when_used="always"),
         )
+
+    def __get_pydantic_json_schema__(self, source: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return {"anyOf": [{"enum": [*get_args(LensStep)]}, handler(source)]}
+
+
+def _checked(value: Any, as_step: Callable[[Any], Step]) -> Any:
+    if isinstance(value, str) and value in get_args(LensStep):
+        return value
+    return _for_batches(value) if callable(value) else as_step(value)
 
 
 def _for_batches(function: Any) -> Any:
@@ -192,7 +208,7 @@ def _described(transform: "Transform") -> Any:
     return transform
 
 
-Transform = Annotated[Step | Callable[[Any], Any], _StepOrCallable()]
+Transform = Annotated[Step | LensStep | Callable[[Any], Any], _StepOrCallable()]
 
 
 def _in_a_sound_order(transforms: tuple[Transform, ...]) -> tuple[Transform, ...]:

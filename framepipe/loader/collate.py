@@ -100,13 +100,8 @@ class Collator:
         if catalog.intrinsics is None and catalog.poses is None:
             return batch
         rows = samples.rows if self._windowed else samples.rows[:, 0]
-        if catalog.intrinsics is not None:
-            batch.intrinsics = self._upload(catalog.intrinsics_at(rows))
-        if catalog.poses is not None and catalog.pose_valid is not None:
-            batch.pose, batch.pose_valid = (
-                self._upload(catalog.poses[rows]),
-                self._upload(catalog.pose_valid[rows]),
-            )
+        for name, values in catalog.cameras_at(rows).items():
+            setattr(batch, name, self._upload(values))
         return batch
 
     def _upload(self, array: NDArray[Any]) -> Tensor:

@@ -22,15 +22,11 @@ class Canvas:
         self.grids: dict[str, Grid] = {}
         self._maps: dict[tuple[Grid, torch.device], Tensor] = {}
         by_size: dict[tuple[int, ...], Grid] = {}
-        frames = batch.img.shape[:-3]
-        for name in ("img", "depth", "valid", *batch.extra):
-            value = batch[name]
-            # Going by shape lets validity follow, and whatever a user's callable has added.
-            if isinstance(value, Tensor) and value.shape[:-3] == frames and value.numel():
-                *_, height, width = value.shape
-                if (height, width) not in by_size:
-                    by_size[height, width] = Grid(Axis(height), Axis(width))
-                self.grids[name] = by_size[height, width]
+        for name, value in batch.pixel_fields().items():
+            *_, height, width = value.shape
+            if (height, width) not in by_size:
+                by_size[height, width] = Grid(Axis(height), Axis(width))
+            self.grids[name] = by_size[height, width]
         self.images = [name for name in self.grids if kinds.get(name) == "image"]
 
     @property
@@ -64,27 +60,55 @@ class Canvas:
             frames = self.pixels(name)
             if self._kinds.get(name) == "flow" and grid.is_pending:
                 self.batch[name] = _scale_vectors(frames, grid)
-        self._move_camera()
+        self._move_cameras()
 
-    def _move_camera(self) -> None:
-        batch, (y, x) = self.batch, self.grids["img"]
+    def _move_cameras(self) -> None:
+        batch, grid = self.batch, self.grids["img"]
         if batch.intrinsics is None and batch.pose is None:
             return
-        scale = _per_sample(len(batch.img), x.scale, y.scale, 1, 1)
-        # A flipped picture is a true one of the mirrored world: focal lengths stay positive,
-        # and the pose, mirrored on both sides, stays a rotation.
-        mirror = np.sign(scale)
-        terms = np.zeros((3, len(scale), 4, 4), np.float32)
-        terms[0] = scale[:, :, None] * mirror[:, None, :]
-        terms[1, :, 0, 2], terms[1, :, 1, 2] = x.shift, y.shift
-        terms[2] = mirror[:, :, None] * mirror[:, None, :]
-        on_device = upload(torch.from_numpy(terms), batch.img.device)
-        # No matrix product, which autocast or TF32 would round.
+        terms = _camera_terms(grid, batch.img)
         if batch.intrinsics is not None:
-            times, plus, _ = _aligned(on_device[..., :3, :3], batch.intrinsics)
-            batch.intrinsics = batch.intrinsics * times + plus
-        if batch.pose is not None and (mirror < 0).any():
-            batch.pose = batch.pose * _aligned(on_device, batch.pose)[2]
+            batch.intrinsics = _moved(batch.intrinsics, terms)
+        if batch.depth_intrinsics is not None and "depth" in self.grids:
+            batch.depth_intrinsics = _moved(
+                batch.depth_intrinsics, _camera_terms(self.grids["depth"], batch.img)
+            )
+        if min(np.min(grid.x.scale), np.min(grid.y.scale)) > 0:
+            return
+        if batch.pose is not None:
+            batch.pose = batch.pose * _aligned(terms, batch.pose)[2]
+        if batch.depth_to_img is not None:
+            batch.depth_to_img = batch.depth_to_img * _aligned(terms, batch.depth_to_img)[2]
+        if batch.distortion is not None:
+            batch.distortion = _mirrored(batch.distortion, batch.is_fisheye, terms)
+        if batch.depth_distortion is not None:
+            batch.depth_distortion = _mirrored(batch.depth_distortion, None, terms)
+
+
+def _camera_terms(grid: Grid, img: Tensor) -> Tensor:
+    """`[3,B,4,4]`: what multiplies the intrinsics, what is added to them, and what multiplies a pose."""
+    scale = _per_sample(len(img), grid.x.scale, grid.y.scale, 1, 1)
+    # A flipped picture is a true one of the mirrored world: focal lengths stay positive,
+    # and the pose, mirrored on both sides, stays a rotation.
+    mirror = np.sign(scale)
+    terms = np.zeros((3, len(scale), 4, 4), np.float32)
+    terms[0] = scale[:, :, None] * mirror[:, None, :]
+    terms[1, :, 0, 2], terms[1, :, 1, 2] = grid.x.shift, grid.y.shift
+    terms[2] = mirror[:, :, None] * mirror[:, None, :]
+    return upload(torch.from_numpy(terms), img.device)
+
+
+def _moved(intrinsics: Tensor, terms: Tensor) -> Tensor:
+    times, plus, _ = _aligned(terms[..., :3, :3], intrinsics)
+    return intrinsics * times + plus  # No matrix product, which autocast or TF32 would round.
+
+
+def _mirrored(distortion: Tensor, is_fisheye: Tensor | None, terms: Tensor) -> Tensor:
+    """p1 changes its sign with y, and p2 with x. A fisheye has neither."""
+    signs = terms[2, :, 2, :2].flip(-1).view(-1, *[1] * (distortion.ndim - 2), 2)
+    mirrored = distortion.clone()
+    mirrored[..., 2:4] *= signs if is_fisheye is None else signs.where(~is_fisheye[..., None], 1)
+    return mirrored
 
 
 def _aligned(terms: Tensor, matrices: Tensor) -> Tensor:

@@ -17,6 +17,8 @@ from framepipe.schedule.hashing import mix
 from framepipe.transforms import colour, geometry
 from framepipe.transforms.canvas import Canvas
 from framepipe.transforms.join import can_join, join
+from framepipe.transforms.register import register
+from framepipe.transforms.undistort import undistort
 
 Draws = NDArray[np.float64]
 _Apply = Callable[[Canvas, Draws], None]
@@ -38,7 +40,22 @@ class Transforms:
             if built_in:
                 self._stages.append([(number, _prepare(step)) for number, step in steps])
             else:
-                self._stages.extend(function for _, function in steps)
+                self._stages.extend(self._function(config, number) for number, _ in steps)
+
+    def _function(self, config: Config, number: int) -> Callable[[Batch], Any]:
+        transform, streams = (
+            config.transforms[number],
+            config.camera.depth.streams if config.camera.depth else (),
+        )
+        of_depth = ("depth", "valid", *streams, *(f"{name}_valid" for name in streams))
+        if transform == "register":
+            return functools.partial(register, of_depth=of_depth)
+        if transform == "undistort":
+            # `register` sees through depth's lens itself. To resample twice would shift depth, and narrow it.
+            depth_too = "register" not in config.transforms[number:]
+            return functools.partial(undistort, kinds=self._kinds, of_depth=of_depth, depth_too=depth_too)
+        assert callable(transform)
+        return transform
 
     def __call__(self, parts: list[Batch], epoch: int, positions: NDArray[np.int64]) -> Batch:
         """One batch from consecutive runs of its samples, which may be changed in place.

@@ -1,5 +1,7 @@
 """Joining the runs of a batch whose frames came in different sizes."""
 
+from collections.abc import Callable
+from operator import getitem
 from typing import Any
 
 import torch
@@ -13,8 +15,8 @@ def join(parts: list[Batch]) -> Batch:
     """One batch of all the parts' samples, or a `DecodeError` if their sizes differ."""
     if len(parts) == 1:
         return parts[0]
-    fields = {name: _joined(name, parts) for name in FIELDS}
-    return Batch(**fields, extra={name: _joined(name, parts) for name in parts[0].extra})
+    fields = {name: _joined(name, parts, getattr) for name in FIELDS}
+    return Batch(**fields, extra={name: _joined(name, parts, getitem) for name in parts[0].extra})
 
 
 def can_join(parts: list[Batch]) -> bool:
@@ -26,8 +28,8 @@ def _shapes(batch: Batch) -> list[torch.Size]:
     return [value.shape[1:] for value in values if isinstance(value, Tensor)]
 
 
-def _joined(name: str, parts: list[Batch]) -> Any:
-    values = [part[name] for part in parts]
+def _joined(name: str, parts: list[Batch], get: Callable[[Batch, str], Any]) -> Any:
+    values = [get(part, name) for part in parts]
     first = values[0]
     if isinstance(first, list):
         return [item for value in values for item in value]

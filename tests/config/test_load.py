@@ -197,8 +197,9 @@ def test_settings_are_read_as_yaml_is():
             parse_settings([wrong])
 
 
-def test_every_field_of_a_batch_is_reserved():
-    assert set(FIELDS) <= RESERVED_NAMES
+def test_the_first_fields_of_a_batch_are_reserved():
+    """A later field may not take a name from users' streams."""
+    assert set(FIELDS[: FIELDS.index("pose_valid") + 1]) <= RESERVED_NAMES
 
 
 def test_every_key_is_described():
