@@ -17,6 +17,7 @@ from framepipe.config.text import quoted, read_text
 from framepipe.errors import ConfigError
 
 MAX_BYTES = 1_000_000
+STATES_A_LENS = "states a lens distortion"
 _MOST_COMPARED = 8
 
 Matrix = NDArray[np.float64]
@@ -161,8 +162,8 @@ def _tell_unread(keys: list[Key], text: str, path: str, warn: Callable[[str], No
 
 def _distorted(path: str, names: list[str]) -> str:
     return (
-        f"'{path}' states a lens distortion, which is not modelled: {some(list(dict.fromkeys(names)))}\n"
-        "  The camera is taken for a pinhole. For exact geometry, undistort the frames first."
+        f"'{path}' {STATES_A_LENS}, which is not read: {some(list(dict.fromkeys(names)))}\n"
+        "  The camera is taken for a pinhole. For exact geometry, give its terms in camera.distortion."
     )
 
 

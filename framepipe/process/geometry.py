@@ -14,6 +14,7 @@ from framepipe.batch import Batch
 from framepipe.errors import ConfigError
 from framepipe.process.depth import depth_of
 from framepipe.process.pictures import nearest, to_uint8
+from framepipe.transforms.lens import Cameras, depth_cameras, image_cameras, rays
 
 Space = Literal["auto", "camera", "world"]
 
@@ -21,19 +22,40 @@ _EDGE = 0.02
 """A step in depth of this share, from one pixel to the next, is to another surface."""
 
 
-def points(depth: Tensor, intrinsics: Tensor, pose: Tensor | None = None) -> Tensor:
-    """Each pixel of `[...,1,H,W]` depth as `[...,3,H,W]` x, y, z: in the camera's axes, or the world's."""
+def points(
+    depth: Tensor,
+    intrinsics: Tensor,
+    pose: Tensor | None = None,
+    *,
+    distortion: Tensor | None = None,
+    is_fisheye: Tensor | None = None,
+) -> Tensor:
+    """Each pixel of `[...,1,H,W]` depth as `[...,3,H,W]` x, y, z: in the camera's axes, or the world's.
+
+    The keywords are as in a `Batch`. A pixel that the lens gives no ray has NaN for x and y.
+    """
     z = depth.float().squeeze(-3)
-    k = intrinsics.float()[..., None, None]
-    v, u = (torch.arange(size, device=z.device, dtype=z.dtype) for size in z.shape[-2:])
-    y = (v[:, None] - k[..., 1, 2, :, :]) / k[..., 1, 1, :, :]
-    x = (u - k[..., 0, 2, :, :] - y * k[..., 0, 1, :, :]) / k[..., 0, 0, :, :]
+    if distortion is None:
+        k = intrinsics.float()[..., None, None]
+        v, u = (torch.arange(size, device=z.device, dtype=z.dtype) for size in z.shape[-2:])
+        y = (v[:, None] - k[..., 1, 2, :, :]) / k[..., 1, 1, :, :]
+        x = (u - k[..., 0, 2, :, :] - y * k[..., 0, 1, :, :]) / k[..., 0, 0, :, :]
+    else:
+        size, lenses = (z.shape[-2], z.shape[-1]), Cameras(intrinsics, distortion, is_fisheye).lenses()
+        both = zip(*(rays(lens, size, z.device) for lens in lenses), strict=True)
+        x, y = (torch.stack(each).view(*intrinsics.shape[:-2], *size) for each in both)
     seen = torch.stack([x * z, y * z, z], dim=-3)
-    return seen if pose is None else _rotate(seen, pose) + pose[..., :3, 3, None, None]
+    return seen if pose is None else _moved(seen, pose)
 
 
 def normals(
-    depth: Tensor, intrinsics: Tensor, valid: Tensor | None = None, *, radius: int = 3
+    depth: Tensor,
+    intrinsics: Tensor,
+    valid: Tensor | None = None,
+    *,
+    radius: int = 3,
+    distortion: Tensor | None = None,
+    is_fisheye: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Unit normals `[...,3,H,W]` that face the camera, in its axes, and where they are known.
 
@@ -42,7 +64,9 @@ def normals(
     if radius < 1:
         raise ConfigError(f"The radius of normals is {radius}.", "It must be 1 or more.")
     known = depth > 0 if valid is None else valid & (depth > 0)
-    seen = points(depth.float().where(known, torch.nan), intrinsics)
+    seen = points(
+        depth.float().where(known, torch.nan), intrinsics, distortion=distortion, is_fisheye=is_fisheye
+    )
     ax, ay, az = _tangent(seen, radius).unbind(-3)
     bx, by, bz = _tangent(seen.mT, radius).mT.unbind(-3)
     across = torch.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], dim=-3)
@@ -63,21 +87,35 @@ class Points:
     far: float | None = None
     """Leave out what is deeper than this."""
     field: str = "depth"
+    voxel: float | None = None
+    """A `.ply` output merges the points in each cube of this side into their mean. Adds `points_voxel`."""
 
     def __post_init__(self) -> None:
         if self.step < 1:
             raise ConfigError(f"The step of points is {self.step}.", "It must be 1 or more.")
+        if self.voxel is not None and not self.voxel > 0:
+            raise ConfigError(f"The voxel of points is {self.voxel}.", "It must be above 0: 0.005 is 5 mm.")
 
     def __call__(self, batch: Batch) -> dict[str, Tensor]:
         depth, valid = depth_of(batch, self.field)
         valid = valid & (depth > 0) if self.far is None else valid & (depth > 0) & (depth <= self.far)
         pose, valid = _pose(batch, self.space, valid)
+        (intrinsics, distortion, is_fisheye), to_img = _camera(batch, self.field, depth, "points")
+        seen = points(depth, intrinsics, to_img, distortion=distortion, is_fisheye=is_fisheye)
+        if distortion is not None:
+            valid = valid & seen[..., :1, :, :].isfinite()
+        img = to_uint8(batch.img)
         fields = {
-            "points": points(depth, _intrinsics(batch, depth), pose).where(valid, 0),
-            "points_color": nearest(to_uint8(batch.img), depth.shape[-2:]),
+            "points": (seen if pose is None else _moved(seen, pose)).where(valid, 0),
+            "points_color": nearest(img, depth.shape[-2:])
+            if to_img is None
+            else _colours_at(seen, img, batch),
             "points_valid": valid,
         }
-        return {name: value[..., :: self.step, :: self.step] for name, value in fields.items()}
+        fields = {name: value[..., :: self.step, :: self.step] for name, value in fields.items()}
+        if self.voxel:
+            fields["points_voxel"] = depth.new_full((len(depth),), self.voxel, dtype=torch.float64)
+        return fields
 
 
 @dataclass(kw_only=True)
@@ -93,28 +131,48 @@ class Normals:
     def __call__(self, batch: Batch) -> dict[str, Tensor]:
         depth, valid = depth_of(batch, self.field)
         pose, valid = _pose(batch, self.space, valid)
-        unit, valid = normals(depth, _intrinsics(batch, depth), valid, radius=self.radius)
-        if pose is not None:
-            unit = _rotate(unit, pose).where(valid, 0)
+        (intrinsics, distortion, is_fisheye), to_img = _camera(batch, self.field, depth, "normals")
+        unit, valid = normals(
+            depth, intrinsics, valid, radius=self.radius, distortion=distortion, is_fisheye=is_fisheye
+        )
+        for turn in (to_img, pose):
+            if turn is not None:
+                unit = _rotate(unit, turn).where(valid, 0)
         if self.picture:
             x, y, z = unit.unbind(-3)
             unit = to_uint8((torch.stack([x, -y, -z], dim=-3) + 1) * 0.5) * valid
         return {"normals": unit, "normals_valid": valid}
 
 
-def _intrinsics(batch: Batch, depth: Tensor) -> Tensor:
-    """The image's intrinsics, for depth that covers the same view at its own size."""
-    if batch.intrinsics is None:
-        raise ConfigError(
-            "Points and normals need the camera's intrinsics, but none are set.",
-            "Set camera.intrinsics to a 3x3 text file, or to {fx: ..., fy: ..., cx: ..., cy: ...}",
-        )
-    k = batch.intrinsics.clone()
+def _camera(batch: Batch, field: str, depth: Tensor, needed_by: str) -> tuple[Cameras, Tensor | None]:
+    """The camera that sees `depth`, and if that is not the image's, the way into the image's."""
+    sized_as_depth = (
+        batch.depth is not None and depth.shape[-2:] == batch.depth.shape[-2:] != batch.img.shape[-2:]
+    )
+    if batch.depth_intrinsics is not None and (field == "depth" or sized_as_depth):
+        if batch.depth_to_img is None:
+            raise ConfigError(
+                f"{needed_by} needs metres to place depth's own camera.", "Set depth.units_per_meter."
+            )
+        return depth_cameras(batch), batch.depth_to_img
+    cameras = image_cameras(batch, needed_by)
+    k = cameras.intrinsics.clone()  # for depth that covers the same view at its own size
     for row, axis in enumerate((-1, -2)):
         scale = depth.shape[axis] / batch.img.shape[axis]
         k[..., row, :] *= scale
         k[..., row, 2] += (scale - 1) / 2
-    return k
+    return cameras._replace(intrinsics=k), None
+
+
+def _colours_at(seen: Tensor, img: Tensor, batch: Batch) -> Tensor:
+    """The pixel that each point in the image's camera falls on; black outside the picture."""
+    (height, width), colours = img.shape[-2:], []
+    lenses = image_cameras(batch, "points").lenses()
+    for lens, (x, y, z), frame in zip(lenses, seen.flatten(0, -4), img.flatten(0, -4), strict=True):
+        column, row = ((each + 0.5).floor() for each in lens.project(x / z, y / z))
+        inside = (z > 0) & (column >= 0) & (column < width) & (row >= 0) & (row < height)
+        colours.append(frame[:, row.where(inside, 0).long(), column.where(inside, 0).long()] * inside)
+    return torch.stack(colours).view(seen.shape)
 
 
 def _pose(batch: Batch, space: Space, valid: Tensor) -> tuple[Tensor | None, Tensor]:
@@ -146,6 +204,10 @@ def _tangent(seen: Tensor, radius: int) -> Tensor:
 def _dot(a: Tensor, b: Tensor) -> Tensor:
     x, y, z = (a * b).split(1, dim=-3)
     return torch.add(x + y, z)
+
+
+def _moved(places: Tensor, pose: Tensor) -> Tensor:
+    return _rotate(places, pose) + pose[..., :3, 3, None, None]
 
 
 def _rotate(vectors: Tensor, pose: Tensor) -> Tensor:

@@ -13,6 +13,9 @@ from framepipe.device.transfer import upload
 from framepipe.transforms.gather import gather, upload_maps
 from framepipe.transforms.grid import Axis, Grid
 
+_DIRECTED = ("points", "normals")
+"""What the processors of these names add, when they stand among the transforms."""
+
 
 class Canvas:
     """Geometry collects in each tensor's grid, and pixels move only when their values are needed."""
@@ -60,6 +63,8 @@ class Canvas:
             frames = self.pixels(name)
             if self._kinds.get(name) == "flow" and grid.is_pending:
                 self.batch[name] = _scale_vectors(frames, grid)
+            elif name in _DIRECTED and name not in self._kinds and f"{name}_valid" in self.grids:
+                self.batch[name] = _mirror_vectors(frames, grid, self.pixels(f"{name}_valid"))
         self._move_cameras()
 
     def _move_cameras(self) -> None:
@@ -120,6 +125,15 @@ def _per_sample(samples: int, *columns: NDArray[np.float64] | float) -> NDArray[
     for number, column in enumerate(columns):
         table[:, number] = column
     return table
+
+
+def _mirror_vectors(vectors: Tensor, grid: Grid, valid: Tensor) -> Tensor:
+    flipped = _per_sample(len(vectors), grid.x.scale, grid.y.scale, 1) < 0
+    if vectors.shape[-3] != 3 or not flipped.any():
+        return vectors
+    on_device = upload(torch.from_numpy(flipped), vectors.device).view(-1, *[1] * (vectors.ndim - 4), 3, 1, 1)
+    opposite = 255 - vectors if vectors.dtype == torch.uint8 else -vectors  # bytes are a normal map
+    return torch.where(on_device & valid.bool(), opposite, vectors)
 
 
 def _scale_vectors(flow: Tensor, grid: Grid) -> Tensor:

@@ -4,6 +4,7 @@ A ray is its x and y at z = 1. NaN stands for a pixel that has no ray, or a ray 
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import torch
@@ -107,6 +108,8 @@ def depth_cameras(batch: Batch) -> Cameras:
 def per_frame(batch: Batch, name: str, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
     """A camera's field, checked, since a user's transform may have set it and a kernel trusts it."""
     value, wanted = getattr(batch, name), (*batch.img.shape[:-3], *shape)
+    if isinstance(value, Tensor) and value.shape != wanted and value.numel() == math.prod(shape):
+        value = value.reshape(shape).expand(wanted)  # one for all
     if not isinstance(value, Tensor) or value.shape != wanted:
         found = list(value.shape) if isinstance(value, Tensor) else type(value).__name__
         raise ConfigError(f"The batch's {name} should be a tensor of {list(wanted)}, but is {found}.")

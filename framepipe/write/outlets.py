@@ -9,9 +9,10 @@ from itertools import cycle
 from framepipe.batch import Batch
 from framepipe.config.output import VIDEO_SUFFIXES, Output
 from framepipe.errors import OutputError
-from framepipe.write.arrays import Npy, Ply
+from framepipe.write.arrays import Npy
 from framepipe.write.atomic import draft, explained
 from framepipe.write.background import Background, Staged
+from framepipe.write.cloud import Ply
 from framepipe.write.format import AddFrame, Format, Joinable
 from framepipe.write.stills import Exr, Jpeg, Png
 from framepipe.write.timeline import Timeline

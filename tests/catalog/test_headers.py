@@ -216,9 +216,9 @@ def test_intrinsics_that_are_not_understood_are_refused(tmp_path, text, message)
 @pytest.mark.parametrize(
     ("more", "told"),
     [
-        ({"k1": 0.26}, "lens distortion, which is not modelled: k1"),
-        ({"coeffs": [0, -1e-3]}, "not modelled: coeffs"),
-        ({"camera_model": "OPENCV_FISHEYE"}, "not modelled: camera_model"),
+        ({"k1": 0.26}, "lens distortion, which is not read: k1"),
+        ({"coeffs": [0, -1e-3]}, "not read: coeffs"),
+        ({"camera_model": "OPENCV_FISHEYE"}, "not read: camera_model"),
         ({"crop_edge": 10}, "keys that are not read: crop_edge"),
         ({"K": np.eye(3).tolist()}, "which differ"),
     ],
