@@ -17,8 +17,9 @@ from framepipe.catalog.match import own_times
 from framepipe.catalog.rigid import unknown
 from framepipe.catalog.sequences import Sequence, find_sequences, without_absent
 from framepipe.catalog.source import Source
+from framepipe.catalog.units import stated_unit
 from framepipe.config.schema import Config
-from framepipe.errors import ConfigError, PairingError
+from framepipe.errors import ConfigError, Error, PairingError
 
 MAX_WARNINGS = 5
 
@@ -74,6 +75,14 @@ def assemble(sequences: list[Sequence], config: Config, findings: Findings, read
             findings.fault(PairingError("No image has a frame in every stream", *findings.warnings[:3]))
         return None
     sequences = [sequences[n] for n in kept]
+    units = {}
+    for name, stream in config.streams.items():
+        if stream.units_per_meter == "file":
+            try:
+                units[name] = stated_unit([sequence.listings[name] for sequence in sequences], stream)
+            except Error as error:
+                findings.fault(error)
+                return None
     intrinsics = None
     if config.camera.intrinsics:
         with findings.noting():
@@ -105,6 +114,7 @@ def assemble(sequences: list[Sequence], config: Config, findings: Findings, read
         intrinsics=intrinsics,
         poses=poses,
         pose_valid=pose_valid,
+        units=units,
         frame_intrinsics=_frame_intrinsics(intrinsics, posed, sizes) if per_frame else None,
         lenses=without_needless(lenses),
     )

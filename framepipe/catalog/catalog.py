@@ -37,6 +37,8 @@ class Catalog:
     """`[rows,3,3]`, where frames have their own in place of their sequence's."""
     lenses: dict[str, NDArray[Any]] | None = None
     """By the name of a `Batch`'s field, each row's distortion and depth camera."""
+    units: dict[str, float] | None = None
+    """By stream name, what `units_per_meter: file` stands for."""
 
     def __len__(self) -> int:
         return int(self.sequence_first[-1])
@@ -61,7 +63,12 @@ class Catalog:
         return fields
 
     def narrowed(self, config: Config) -> Config:
-        """`config` without the optional streams that are not there."""
+        """`config` without the optional streams that are not there, and with the units that files state."""
+        for name, unit in (self.units or {}).items():
+            if name in config.streams and config.streams[name].units_per_meter == "file":
+                stream = config.streams[name].model_copy(update={"units_per_meter": unit})
+                update = {"depth": stream} if name == "depth" else {"extra": config.extra | {name: stream}}
+                config = config.model_copy(update=update)
         extra = {
             name: each for name, each in config.extra.items() if name in self.sources or not each.optional
         }

@@ -55,8 +55,8 @@ class Stream(Model):
     """This stream's decoder, in place of the pipeline's."""
     encoding: Encoding | None = None
     """How the file packs its values: a name, or a mapping with `name` and that encoding's keys."""
-    units_per_meter: Positive | None = None
-    """The stored value of one metre: 1000 for millimetres. Without it, depth is as stored."""
+    units_per_meter: Positive | Literal["file"] | None = None
+    """The stored value of one metre: 1000 for millimetres, or `file` for what it states. Else as stored."""
     invalid: _Values | None = None
     """Stored values that mean no measurement. By default [0] once `units_per_meter` is set, else none."""
     min: Finite | None = None
@@ -79,6 +79,12 @@ class Stream(Model):
     """The container's stream index, or its title. By default the first video stream. In a bag, a topic."""
     optional: bool = False
     """For an extra stream: go on without it if no sequence has it."""
+
+    @property
+    def divisor(self) -> float:
+        """What stored values are divided by. A pipeline has put the file's own unit in place of `file`."""
+        assert self.units_per_meter != "file"
+        return self.units_per_meter or 1
 
     @property
     def invalid_values(self) -> tuple[float, ...]:
@@ -116,8 +122,9 @@ class Stream(Model):
         if name in ("packed_float32", "packed_flow") and self.channel is not None:
             raise ValueError(f"channel is {self.channel!r}, but {name} reads every channel; remove channel")
         if name in ("disparity", "log") and self.units_per_meter not in (None, 1):
+            unit = str(self.units_per_meter).removesuffix(".0")
             raise ValueError(
-                f"units_per_meter is {self.units_per_meter:g}, but the {name} encoding already gives metres; "
+                f"units_per_meter is {unit}, but the {name} encoding already gives metres; "
                 "set units_per_meter: null"
             )
         return self

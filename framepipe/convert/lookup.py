@@ -89,9 +89,7 @@ class RangedLookup(KernelLookup):
             -np.inf if stream.min is None else stream.min,
             np.inf if stream.max is None else stream.max,
         )
-        settings = np.array(
-            [stream.encoding.min, stream.encoding.max, stream.units_per_meter or 1, least, most], float
-        )
+        settings = np.array([stream.encoding.min, stream.encoding.max, stream.divisor, least, most], float)
         super().__init__([torch.from_numpy(fractions), torch.from_numpy(settings)], codes, kernels)
         self._dtype, self._name = torch.float32, f"ranged_{codes.itemsize}"
 

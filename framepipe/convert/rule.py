@@ -27,7 +27,7 @@ def apply_rule(block: Block, stream: Stream) -> tuple[Tensor, Tensor | None]:
     exact = stream.encoding or dtype == torch.float64 or stored.dtype in (torch.int32, torch.float64)
     values = stored.to(torch.float64 if exact else torch.float32)
     listed = [values == as_stored for as_stored in _as_stored(stream.invalid_values, stored.dtype)]
-    values = divide(_decode(values, block, stream), stream.units_per_meter or 1)
+    values = divide(_decode(values, block, stream), stream.divisor)
     if dtype.is_floating_point and dtype != torch.float64:
         values = values.float()  # min and max see what is delivered, and a narrower type rounds from here
     valid = (values.to(dtype) if dtype.is_floating_point else values).abs() < torch.inf

@@ -107,8 +107,9 @@ class SourceReader:
         group = (
             min(allowed.group, -(-urgent // allowed.lanes)) if urgent and stills_on_host else allowed.group
         )
-        # A clip's frames come from one open decoder, so the tasks of a keyframe take turns.
-        turn = (file, video and video.keyframe_of.item(span.numbers[at])) if media >= Media.STACK else None
+        # The frames of a video or stack come from one open decoder, so the tasks of a keyframe take turns.
+        in_turn = media in (Media.STACK, Media.VIDEO)
+        turn = (file, video and video.keyframe_of.item(span.numbers[at])) if in_turn else None
         for start in range(at, stop, group):
             slots = range(start, min(start + group, stop))
             task = DecodeTask(self._resources, self._pool, span, slots, self._progress.finish)

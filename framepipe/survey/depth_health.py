@@ -103,7 +103,7 @@ class DepthHealth:
         return None
 
     def _marker(self, stored: Stored) -> str | None:
-        top = self._high * (self._stream.units_per_meter or 1)
+        top = self._high * self._stream.divisor
         saturated = self._metres and stored.bits == 16 and not self._stream.encoding and round(top) == 65535
         if top >= _FAR_BACKGROUND:
             remedy = f"set {self._key}.max to the farthest real depth"
@@ -128,7 +128,7 @@ class DepthHealth:
             return (
                 f"has lost its low bits: its values are 8-bit steps.{again}" if self._in_256_steps() else None
             )
-        codes = np.rint(self._levels * (self._stream.units_per_meter or 1)).astype(np.int64)
+        codes = np.rint(self._levels * self._stream.divisor).astype(np.int64)
         step = int(np.gcd.reduce(codes))
         if step % 8 == 0 or step % 257 == 0:
             rotated = f"\n  If it is from SUN RGB-D, set {self._key}.encoding: rotated_bits"

@@ -98,6 +98,9 @@ def _streams(layout: Layout, draft: Draft) -> list[str]:
             "None was found. Give its path, and a region or channel if it is part of the colour files."
         )
         return [*lines, "", _comment(draft.unknown["depth"]), "# depth: depth"]
+    if depth.unit:
+        stated = f"  units_per_meter: file  # It states {depth.unit:g}."
+        return [*lines, "", *_stream("depth", depth, root), stated]
     low, high = depth.values or (0, 0)
     unit = (
         "The files do not state their unit, so depth comes as stored. For metres, give the stored value of "

@@ -29,7 +29,7 @@ MARKS = {
 }
 TRACK_MARKS = {
     "azure_kinect": ("*.mkv", "COLOR", "DEPTH"),
-    "realsense": ("*.bag", "/device_0/sensor_*/Color_0/image/data", "/device_0/sensor_*/Depth_0/image/data"),
+    "realsense": ("*.{bag,db3}", "/device_0/*/Color_0/image/data*", "/device_0/*/Depth_0/image/data*"),
 }
 
 

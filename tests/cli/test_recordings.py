@@ -35,6 +35,12 @@ def test_init_check_preview_and_run(framepipe, make):
     assert len(list(Path("out").rglob("*.png"))) == 6
 
 
+def test_init_takes_the_unit_that_a_bag_states(framepipe):
+    framepipe("init", bag(), "-o", "p.yaml")
+    assert Pipeline.from_yaml("p.yaml").config.depth.units_per_meter == 1000
+    assert framepipe("preview", "p.yaml", "-o", "p.png").status == 0
+
+
 def test_check_lists_the_topics(framepipe):
     result = framepipe("check", "--img", bag())
     assert result.status and COLOUR in result.out + result.err and DEPTH in result.out + result.err

@@ -13,7 +13,7 @@ from framepipe.catalog.recording.index import Recording, Topic, scan
 from framepipe.errors import DecodeError
 from framepipe.storage.store import Status
 
-_VERSION = 1
+_VERSION = 2
 _KEPT_IN_MEMORY = 64
 _LOCK = threading.Lock()
 

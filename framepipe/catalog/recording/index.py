@@ -134,5 +134,5 @@ def _start_of(message: Message, wanted: int) -> bytes:
 def _notes_wanted(channel: Channel) -> int:
     if channel.topic.endswith("tf_static"):
         return _MAX_NOTES
-    calibrates = channel.type in ("sensor_msgs/CameraInfo", "geometry_msgs/Transform")
-    return int(calibrates or channel.topic.endswith("/option/Depth Units/value"))
+    named = channel.topic.endswith(("camera_info", "/option/Depth Units/value", "/option/Depth_Units/value"))
+    return int(named or channel.type == "geometry_msgs/Transform")

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from framepipe import ConfigError
+from framepipe import ConfigError, Pipeline
 from framepipe.catalog.recording.calibration import calibration_of, units_per_meter_of
-from tests.catalog.recording.bags import COLOUR, DEPTH, Bag, colour, depth, png
+from tests.catalog.recording.bags import COLOUR, DEPTH, Bag, colour, depth, png, streams
 
 K = [[8, 0, 4.5], [0, 9, 2.5], [0, 0, 1]]
 INFO = "/camera/color/camera_info"
@@ -72,3 +72,38 @@ def test_units(tmp_path):
     path = str(bag.save(tmp_path))
     units = [units_per_meter_of(path, track) for track in (DEPTH, "/float", "/plain", "/packed", "*Depth_0*")]
     assert units == [1000, 1, None, 1000, 4000]
+
+
+def test_the_texts_of_a_realsense_db3(tmp_path):
+    """As the SDK writes them, in version 2.59."""
+    bag, colour_0, depth_0 = Bag("db3"), "/device_0/sensor_1/Color_0", "/device_0/sensor_0/Depth_0"
+    lens = "width=10;height=6;fx=8;ppx=4.5;fy=9;ppy=2.5;model=Inverse Brown Conrady;coeffs=-0.05,0.06,0,0,0"
+    for topic, text in {
+        "/device_0/sensor_0/option/Depth_Units/value": "0.000100",
+        f"{colour_0}/camera_info": lens,
+    }.items():
+        bag.add(topic, bag.make("std_msgs/String", text))
+    bag.compressed(f"{colour_0}/image/data/compressed", png(colour(0)), "rgb8; png compressed bgr8")
+    bag.compressed(
+        f"{depth_0}/image/data/compressedDepth", bytes(12) + png(depth(0)), "16UC1; compressedDepth png"
+    )
+    path = bag.save(tmp_path)
+    found = calibration_of(str(path), "*Color*")
+    assert (found.size, found.intrinsics.tolist(), found.distortion[:3]) == ((10, 6), K, (-0.05, 0.06, 0))
+    (batch,) = Pipeline(preset="realsense", root=path, device="cpu")
+    assert batch.depth[0, 0].numpy() == pytest.approx(depth(0) / 10000)
+
+
+def test_the_unit_of_the_file(tmp_path):
+    def keys(*paths):
+        return streams(list(paths), units_per_meter="file") | {"device": "cpu"}
+
+    millimetres = Bag().pairs(1).save(tmp_path, "a")
+    assert Pipeline(**keys(millimetres)).fetch([0]).depth[0, 0].numpy() == pytest.approx(depth(0) / 1000)
+    for name, values, fault in (
+        ("32FC1", np.float32, "differ: .*1000, .* 1"),
+        ("mono16", np.uint16, "no unit"),
+    ):
+        bag = Bag().image(COLOUR, colour(0), "rgb8").image(DEPTH, depth(0).astype(values), name)
+        with pytest.raises(ConfigError, match=fault):
+            Pipeline(**keys(millimetres, bag.save(tmp_path, name)))
