@@ -20,8 +20,8 @@ from benchmarks.trial import Result, Trial, usable_cores
 from framepipe import Batch, Pipeline
 from framepipe.process import Stereo
 from framepipe.run import run
+from framepipe.write.encoders import CRF, PRESET
 from framepipe.write.packing import pack_yuv420
-from framepipe.write.video import CRF, PRESET
 
 RANGE: dict[str, Any] = {"near": 0.5, "far": 4.0}
 ENCODERS_AT_ONCE = 3

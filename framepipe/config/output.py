@@ -6,7 +6,7 @@ import string
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, field_validator, model_validator
 
 from framepipe.config.model import Model
 from framepipe.config.scalars import FrameRate
@@ -20,7 +20,7 @@ _REFERENCE = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d][\w.]*", re.DOTALL)
 _APPLIES_TO = {
     "units_per_meter": (".png", ".mkv"),
     "quality": (".jpg", ".jpeg"),
-    **dict.fromkeys(("codec", "crf", "preset", "fps", "audio"), VIDEO_SUFFIXES),
+    **dict.fromkeys(("codec", "crf", "preset", "bits", "fps", "audio"), VIDEO_SUFFIXES),
     "segment_frames": (".npy", ".ply", *VIDEO_SUFFIXES),
 }
 
@@ -81,15 +81,17 @@ class Output(Model):
     quality: int | None = Field(None, ge=1, le=100)
     """JPEG. Default: 95."""
     codec: Literal["h264", "hevc", "ffv1"] | None = None
-    """Default: h264 for pictures; ffv1, which is lossless and needs .mkv, for depth."""
+    """Default: h264 for pictures, or hevc in 10 bits; ffv1, which is lossless and needs .mkv, for depth."""
     crf: float | None = Field(None, ge=1, le=51)
     """H.264 and HEVC: lower is better and larger. Default: 18."""
     preset: Preset | None = None
     """H.264 and HEVC: slower is smaller. Default: veryfast."""
+    bits: Literal[8, 10] | None = None
+    """H.264 and HEVC: bits a sample. HDR needs 10. Default: 8."""
     fps: FrameRate | None = None
     """A constant frame rate, in place of the source's timing. Default where the source has none: 30."""
-    audio: bool | None = None
-    """Whether to keep the source video's sound. Default: yes, unless `fps` is set."""
+    audio: bool | str | None = Field(None, union_mode="left_to_right")
+    """Keep the source's sound, or take that of the file named. Default: true, unless `fps` is set."""
     segment_frames: int | None = Field(None, ge=1)
     """Frames in each piece that is finished, shared out and resumed as one. Default: 48 to 250."""
 
@@ -101,6 +103,10 @@ class Output(Model):
     def per_sample(self) -> bool:
         """Whether each sample gets a file of its own."""
         return bool({"name", "index"} & _placeholders(self.path))
+
+    @property
+    def per_sequence(self) -> bool:
+        return "sequence" in _placeholders(self.path)
 
     @model_validator(mode="before")
     @classmethod
@@ -125,6 +131,13 @@ class Output(Model):
             raise ValueError(f"{path!r} must end in one of {', '.join(SUFFIXES)}")
         return path
 
+    @field_validator("audio", mode="before")
+    @classmethod
+    def _check_audio(cls, audio: Any) -> Any:
+        if audio == "":
+            raise ValueError("it is empty; give true, false, or the path of a file with sound")
+        return os.fspath(audio) if isinstance(audio, os.PathLike) else audio
+
     @model_validator(mode="after")
     def _check_keys(self) -> "Output":
         for key, suffixes in _APPLIES_TO.items():
@@ -136,6 +149,10 @@ class Output(Model):
             raise ValueError(f"codec ffv1 needs a path that ends in .mkv, not {self.path!r}")
         if self.units_per_meter and self.codec not in (None, "ffv1"):
             raise ValueError(f"codec {self.codec} is lossy, so it cannot hold depth in units; use ffv1")
+        if self.bits == 10 and (self.codec == "ffv1" or self.units_per_meter):
+            raise ValueError("bits is for h264 and hevc; ffv1 holds pictures in 8 bits and depth in 16")
+        if isinstance(self.audio, str) and os.path.abspath(literal(self.audio)) == os.path.abspath(self.path):
+            raise ValueError(f"{self.path!r} would replace the file that gives its sound; write to another")
         return self
 
 
@@ -167,10 +184,23 @@ def _resolve_output(output: Any, folder: str) -> Any:
         output = output.model_dump(exclude_none=True)
     if isinstance(output, str | os.PathLike):
         output = {"path": output}
-    if not isinstance(output, Mapping) or not isinstance(output.get("path"), str | os.PathLike):
+    if not isinstance(output, Mapping):
+        return output
+    if _is_path(audio := output.get("audio")):
+        output = {**output, "audio": os.path.abspath(os.path.join(folder, os.path.expanduser(audio)))}
+    if not isinstance(output.get("path"), str | os.PathLike):
         return output
     path = os.path.join(literal(os.path.abspath(folder)), os.path.expanduser(output["path"]))
     return {**output, "path": os.path.normpath(path)}
+
+
+def _is_path(audio: Any) -> bool:
+    """A string such as "no" is a boolean."""
+    try:
+        TypeAdapter(bool).validate_python(audio)
+    except ValidationError:
+        return isinstance(audio, str | os.PathLike) and audio != ""
+    return False
 
 
 def literal(path: str) -> str:

@@ -23,7 +23,7 @@ from framepipe.device.kernels import Kernels
 from framepipe.device.transfer import device_empty
 
 KERNELS = Path(__file__).with_suffix(".cu")
-_RED_AND_BLUE = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
+RED_AND_BLUE = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
 _GAIN_BITS, _TERM_BITS, _PIXELS_A_THREAD = 16, 6, 8  # as in yuv.cu
 _THREADS, _FRAMES_A_LAUNCH = 256, 65535
 _BIAS = 320 << _TERM_BITS
@@ -82,7 +82,7 @@ def _colour_mapped(chroma: Tensor, level: int) -> dict[int, str]:
 
 @functools.cache
 def rule_for(matrix: str, full_range: bool, bits: int, rgb_bits: int) -> Rule:
-    red, blue = _RED_AND_BLUE[matrix]
+    red, blue = RED_AND_BLUE[matrix]
     green, level = 1 - red - blue, 1 << bits - 8
     white = ((1 << rgb_bits) - 1) << _GAIN_BITS + _TERM_BITS
     y_span, c_span = ((1 << bits) - 1,) * 2 if full_range else (219 * level, 224 * level)

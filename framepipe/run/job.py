@@ -103,6 +103,8 @@ class Job:
                 )
         for target in fresh:
             target.record.start(description)
+        for target in self._targets:
+            target.check()
 
     def pending(self, chunks: list[range]) -> list[int]:
         """How many samples of each chunk some output still lacks."""

@@ -19,6 +19,7 @@ class Samples:
     """A window goes by its first frame. Nothing here depends on the batch size or the number of workers."""
 
     def __init__(self, pipeline: Pipeline) -> None:
+        self.config = pipeline.config
         self._catalog = catalog = pipeline.catalog
         self._rows = pipeline.sampler.rows(np.arange(pipeline.sampler.samples))[0][:, 0].copy()
         self.count = len(self._rows)

@@ -17,6 +17,7 @@ from framepipe.run.record import Journal, Record
 from framepipe.run.samples import Samples
 from framepipe.write.atomic import explained
 from framepipe.write.background import Background
+from framepipe.write.format import Joinable
 from framepipe.write.names import Pattern
 from framepipe.write.outlets import FileOutlet, Segment, SegmentOutlet, format_for, is_joined, join
 from framepipe.write.timeline import Timeline, make_timeline
@@ -29,8 +30,11 @@ def target_for(key: str, output: Output, samples: Samples) -> "FileTarget | Join
 class _Target:
     def __init__(self, key: str, output: Output, samples: Samples) -> None:
         self.key, self._samples = key, samples
-        self._format, self._pattern = format_for(key, output), Pattern(output.path)
+        self._format, self._pattern = format_for(key, output, samples.config), Pattern(output.path)
         self.record = Record(self._pattern)
+
+    def check(self) -> None:
+        """Before any work, refuse or warn of what the output could not keep."""
 
     def _paths(self, chunk: range) -> Iterator[tuple[str, str]]:
         """Each sample's path, and its input file."""
@@ -102,6 +106,10 @@ class JoinedTarget(_Target):
         for joined in self._files:
             yield joined.path, self._samples.files(joined.samples[:1])[0]
 
+    def check(self) -> None:
+        for joined in self._unjoined():
+            self._begin(joined).check(self._timeline(joined))
+
     def pending(self, chunks: list[range]) -> NDArray[np.bool_]:
         pending = np.zeros(self._samples.count, np.bool_)
         for _, missing in self._missing(chunks):
@@ -112,6 +120,7 @@ class JoinedTarget(_Target):
     def open(self, chunks: list[range], background: Background, threads: int) -> "JoinedWork":
         segments = {}
         for joined, missing in self._missing(chunks):
+            self._begin(joined)
             rate, first = self._timeline(joined).rate, joined.samples.start
             for chunk in missing:
                 segments[chunk] = (
@@ -159,10 +168,21 @@ class JoinedTarget(_Target):
             if missing := [chunk for chunk in among if not os.path.isfile(self.record.segment(chunk.start))]:
                 yield joined, missing
 
+    def _begin(self, joined: _Joined) -> Joinable:
+        assert isinstance(self._format, Joinable)
+        segments = (self.record.segment(chunk.start) for chunk in joined.chunks)
+        finished = [each for each in segments if os.path.isfile(each) and os.path.getsize(each)]
+        self._format.begin(self._samples.files(joined.samples[:1])[0], finished)
+        return self._format
+
     def _timeline(self, joined: _Joined) -> Timeline:
         samples, span = self._samples, joined.samples
         return make_timeline(
-            self._format.output, samples.files(span), samples.sequences(span), samples.timestamps(span)
+            self._format.output,
+            samples.files(span),
+            samples.sequences(span),
+            samples.timestamps(span),
+            samples.config,
         )
 
 

@@ -1,107 +1,83 @@
-"""The source's sound, cut to the frames that were written."""
+"""Sound that a container cannot take as it is, encoded as AAC."""
 
-import warnings
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 
 import av
+import numpy as np
 from av.container import OutputContainer
 
-from framepipe.catalog.video.file import Packet, open_video
-from framepipe.write.timeline import Scene
+from framepipe.catalog.video.file import Packet
 
-Track = Generator[tuple[float, Packet], None, None]
-"""Packets with their times, in order."""
-
-_PLAYS_IN_MP4 = ("aac", "mp3", "mp3float", "ac3", "eac3", "alac")
-
-
-def copy_audio(scenes: Sequence[Scene], container: OutputContainer) -> list[Track]:
-    """Add every audio track of the source: as it is where the container takes it, else as AAC."""
-    if len(scenes) > 1:
-        if any(_has_audio(scene.video) for scene in scenes):
-            warnings.warn(
-                f"A video that joins {len(scenes)} sequences has no sound. To keep it, put {{sequence}} in"
-                " the output's path; to go without, set audio: false",
-                stacklevel=1,
-            )
-        return []
-    tracks = []
-    for scene in scenes:
-        with open_video(scene.video) as source:
-            for template in source.streams.audio:
-                if template.codec_context is None:
-                    warnings.warn(f"An audio track of {scene.video!r} is in an unknown format.", stacklevel=1)
-                    continue
-                stream = _add_copy(container, template)
-                copied = stream is not None
-                stream = stream or _add_aac(container, template)
-                stream.metadata.update(
-                    {k: v for k, v in template.metadata.items() if k in ("language", "title")}
-                )
-                tracks.append((_copied if copied else _encoded)(scene, template.index, stream))
-    return tracks
+_RATE = 48000
+_SLACK = _RATE // 25
+"""Samples by which the sound may stray from its timestamps before silence is added or sound dropped."""
+_LAYOUTS = ("mono", "stereo", "3.0", "4.0", "5.0", "5.1", "6.1", "7.1")
+"""By the number of channels, the one that AAC states by a plain code."""
+_ALSO_HELD = ("2.1", "quad")
 
 
-def _has_audio(video: str) -> bool:
-    with open_video(video) as source:
-        return bool(source.streams.audio)
+def aac_layout(layouts: Iterable[str]) -> str:
+    """One that holds the widest of these, up to 7.1."""
+    widest = max(layouts, key=channels)
+    return widest if widest in _ALSO_HELD else _LAYOUTS[min(channels(widest), len(_LAYOUTS)) - 1]
 
 
-def _add_copy(container: OutputContainer, template: av.AudioStream) -> av.AudioStream | None:
-    context = template.codec_context
-    if container.format.name != "matroska" and context.name not in _PLAYS_IN_MP4:
-        return None
-    if container.format.name == "matroska" and context.name == "aac" and not context.extradata:
-        return None  # from a transport stream, which states its format in each packet
-    try:
-        return container.add_stream_from_template(template)
-    except ValueError:
-        return None
+def channels(layout: str) -> int:
+    return av.AudioLayout(layout).nb_channels
 
 
-def _add_aac(container: OutputContainer, template: av.AudioStream) -> av.AudioStream:
-    channels = template.codec_context.channels
-    stream = container.add_stream("aac", rate=48000, layout={1: "mono", 6: "5.1"}.get(channels, "stereo"))
-    stream.codec_context.bit_rate = 96000 * min(channels, 4)
-    return stream
+class Aac:
+    """One format throughout, whatever the source changes to, and silence where it has a gap."""
 
+    def __init__(self, container: OutputContainer, template: av.AudioStream, layout: str) -> None:
+        self.stream = container.add_stream("aac", rate=_RATE, layout=layout)
+        self.stream.codec_context.bit_rate = 96000 * min(channels(layout), 4) + 64000 * max(
+            channels(layout) - 6, 0
+        )
+        self._decoder, self._layout = template.codec_context, layout
+        self._resampler = self._new_resampler()
+        self._format: tuple[str, str, int] | None = None
+        self._next: int | None = None
+        """The number of the next sample to encode."""
 
-def _packets(scene: Scene, index: int) -> Iterator[Packet]:
-    """The packets that sound during the scene, with the scene's start as time 0."""
-    with open_video(scene.video) as source:
-        last = None
-        for packet in source.demux(source.streams[index]):
-            if not packet.size or packet.pts is None or (last is not None and packet.pts <= last):
-                continue
-            last = packet.pts
-            packet.pts = packet.dts = packet.pts - round(scene.start / packet.time_base)
-            if packet.pts * packet.time_base >= scene.seconds:
-                return
-            # One packet early, since a decoder needs it to make the next.
-            if packet.pts + 2 * (packet.duration or 0) > 0 or packet.pts == 0:
-                yield packet
+    def convert(self, packet: Packet) -> Iterator[Packet]:
+        try:
+            frames = self._decoder.decode(packet)
+        except av.FFmpegError:
+            return
+        for number, frame in enumerate(frames):
+            if (found := (frame.format.name, frame.layout.name, frame.sample_rate)) != self._format:
+                yield from self._encode(self._resampler.resample(None))
+                self._resampler, self._format = self._new_resampler(), found
+            if number == 0 and frame.pts is not None:
+                due = round(frame.pts * packet.time_base * _RATE)
+                self._next = due if self._next is None else self._next
+                if due - self._next > _SLACK:
+                    yield from self._encode(self._silence(due - self._next))
+                elif self._next - due > _SLACK:
+                    return
+            frame.pts = None
+            yield from self._encode(self._resampler.resample(frame))
 
+    def flush(self) -> Iterator[Packet]:
+        yield from self._encode(self._resampler.resample(None))
+        yield from self.stream.encode(None)
 
-def _copied(scene: Scene, index: int, stream: av.AudioStream) -> Track:
-    for packet in _packets(scene, index):
-        assert packet.pts is not None
-        packet.stream = stream
-        yield float(packet.pts * packet.time_base), packet
+    def _new_resampler(self) -> av.AudioResampler:
+        # Packed, since PyAV 15 reads past the end of eight planes.
+        return av.AudioResampler("flt", self._layout, _RATE)
 
-
-def _encoded(scene: Scene, index: int, stream: av.AudioStream) -> Track:
-    for frame in _frames(scene, index):
-        for packet in stream.encode(frame):
-            yield float((packet.pts or 0) * packet.time_base), packet
-
-
-def _frames(scene: Scene, index: int) -> Iterator[av.AudioFrame | None]:
-    for packet in _packets(scene, index):
-        for frame in packet.decode():
-            assert isinstance(frame, av.AudioFrame)
-            if frame.pts is not None:
-                frame.pts = round(frame.pts * packet.time_base * frame.sample_rate)
-            frame.time_base = Fraction(1, frame.sample_rate)
+    def _silence(self, samples: int) -> Iterator[av.AudioFrame]:
+        for first in range(0, samples, _RATE):
+            zeros = np.zeros((1, min(samples - first, _RATE) * channels(self._layout)), np.float32)
+            frame = av.AudioFrame.from_ndarray(zeros, "flt", self._layout)
+            frame.sample_rate = _RATE
             yield frame
-    yield None
+
+    def _encode(self, frames: Iterable[av.AudioFrame]) -> Iterator[Packet]:
+        for frame in frames:
+            if frame is not None:  # a resampler with nothing to do hands back what flushes it
+                first = self._next or 0
+                frame.pts, frame.time_base, self._next = first, Fraction(1, _RATE), first + frame.samples
+                yield from self.stream.encode(frame)

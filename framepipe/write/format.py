@@ -7,6 +7,7 @@ from fractions import Fraction
 
 from framepipe.batch import Batch
 from framepipe.config.output import Output
+from framepipe.config.schema import Config
 from framepipe.write.packing import Frame, Packed
 from framepipe.write.timeline import Timeline
 
@@ -20,6 +21,8 @@ class Format:
 
     output: Output
     field: str
+    config: Config | None = None
+    """The keys under which the frames were read, where they are known."""
 
     def pack(self, batch: Batch) -> Packed:
         raise NotImplementedError
@@ -31,6 +34,12 @@ class Format:
 
 class Joinable(Format):
     """A format that holds many samples in one file, made of segments that are written independently."""
+
+    def begin(self, first: str, finished: Sequence[str] = ()) -> None:
+        """A file starts with the sample from `first`. Its segments must match those that are `finished`."""
+
+    def check(self, timeline: Timeline) -> None:
+        """Before the first frame, refuse or warn of what `join` could not keep."""
 
     def segment(self, path: str, rate: Fraction) -> AbstractContextManager[AddFrame]:
         raise NotImplementedError

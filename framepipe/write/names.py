@@ -112,7 +112,9 @@ class Guard:
         config = self._source.config
         roots = [found for root in config.roots for found in ([root] if os.path.isdir(root) else glob(root))]
         paths = [stream.path for stream in config.streams.values()]
-        paths += _strings([config.camera.model_dump(), config.pair.list])
+        paths += _strings(
+            [config.camera.model_dump(), config.pair.list, [each.audio for each in config.output.values()]]
+        )
         return {_identity(os.path.join(root, path)) for root in roots for path in _strings(paths)} - {None}
 
     @cached_property

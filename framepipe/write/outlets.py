@@ -8,6 +8,7 @@ from itertools import cycle
 
 from framepipe.batch import Batch
 from framepipe.config.output import VIDEO_SUFFIXES, Output
+from framepipe.config.schema import Config
 from framepipe.errors import OutputError
 from framepipe.write.arrays import Npy
 from framepipe.write.atomic import draft, explained
@@ -31,8 +32,8 @@ _SEGMENTS_AT_ONCE = 3
 """An encoder leaves cores idle while it starts and while it drains, so neighbouring segments overlap."""
 
 
-def format_for(key: str, output: Output) -> Format:
-    return FORMATS[output.suffix](output, output.field or key)
+def format_for(key: str, output: Output, config: Config | None = None) -> Format:
+    return FORMATS[output.suffix](output, output.field or key, config)
 
 
 def is_joined(format: Format) -> bool:

@@ -1,5 +1,6 @@
 """A field turned, on its device, into the bytes that an encoder takes. Nothing here synchronises."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,11 +10,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from framepipe.batch import FIELDS, Batch
+from framepipe.convert.yuv import RED_AND_BLUE
 from framepipe.errors import ConfigError
 from framepipe.process.pictures import to_uint8
 
 _OVERSHOOT = 0.25
 """Models overshoot 0..1 a little, and that is clamped. Further out, the values are in another range."""
+_WHITE = {8: 255, 10: 255 * 16}
+"""By the bits of YUV, the top of the RGB that it is made from."""
 
 
 class Check(NamedTuple):
@@ -78,16 +82,17 @@ def is_measurement(frames: Tensor) -> bool:
     return frames.shape[1] == 1 and frames.dtype not in (torch.uint8, torch.bool)
 
 
-def pack_picture(frames: Tensor) -> tuple[Tensor, tuple[Check, ...]]:
-    """The frames as uint8."""
+def pack_picture(frames: Tensor, bits: int = 8) -> tuple[Tensor, tuple[Check, ...]]:
+    """The frames as uint8; or as finer int16, for `pack_yuv420` to make 10 bits of."""
+    quantise = to_uint8 if bits == 8 else _to_fine
     if frames.dtype in (torch.uint8, torch.uint16, torch.bool):
-        return to_uint8(frames), ()
+        return quantise(frames), ()
     advice = "Scale it, or write .exr or .npy. (For normals, set their option picture: true.)"
     if not frames.is_floating_point():
-        outside = _outside(frames.float(), 0, 255)
-        return frames.to(torch.uint8), (Check(outside, "but a picture's integers run from 0 to 255", advice),)
+        check = Check(_outside(frames.float(), 0, 255), "but a picture's integers run from 0 to 255", advice)
+        return quantise(frames.to(torch.uint8)), (check,)
     outside = _outside(frames.float().nan_to_num(0), -_OVERSHOOT, 1 + _OVERSHOOT)
-    return to_uint8(frames), (Check(outside, "but a picture's floats run from 0 to 1", advice),)
+    return quantise(frames), (Check(outside, "but a picture's floats run from 0 to 1", advice),)
 
 
 def pack_codes(frames: Tensor, units_per_meter: float | None) -> tuple[Tensor, tuple[Check, ...]]:
@@ -109,8 +114,8 @@ def pack_codes(frames: Tensor, units_per_meter: float | None) -> tuple[Tensor, t
     return codes.int().short(), tuple(checks)
 
 
-def pack_yuv420(rgb: Tensor) -> Tensor:
-    """uint8 RGB as limited-range BT.709, in the planes' usual `[B,H*3/2,W]` layout.
+def pack_yuv420(rgb: Tensor, matrix: str = "bt709") -> Tensor:
+    """RGB from `pack_picture` as limited-range YUV, in the planes' usual `[B,H*3/2,W]` layout.
 
     An odd size gains a copy of its last row or column, since 4:2:0 has none.
     """
@@ -119,10 +124,12 @@ def pack_yuv420(rgb: Tensor) -> Tensor:
             rgb = torch.cat([rgb, rgb.narrow(axis, -1, 1)], dim=axis)
     rows = rgb[:, :, ::2].short() + rgb[:, :, 1::2]
     sums = rows[..., ::2] + rows[..., 1::2]
+    bits = 8 if rgb.dtype == torch.uint8 else 10
+    luma, blue, red = _weights(matrix, bits)
     planes = (
-        _mix(rgb, (11966, 40254, 4064), 16, 16),
-        _mix(sums, (-6596, -22188, 28784), 128, 18),
-        _mix(sums, (28784, -26145, -2639), 128, 18),
+        _mix(rgb, luma, 16 << bits - 8, 16, rgb.dtype),
+        _mix(sums, blue, 128 << bits - 8, 18, rgb.dtype),
+        _mix(sums, red, 128 << bits - 8, 18, rgb.dtype),
     )
     return torch.cat([plane.flatten(1) for plane in planes], dim=1).view(len(rgb), -1, rgb.shape[-1])
 
@@ -131,11 +138,32 @@ def channels_last(frames: Tensor) -> Tensor:
     return frames.movedim(1, -1).squeeze(-1)
 
 
-def _mix(rgb: Tensor, weights: tuple[int, int, int], offset: int, bits: int) -> Tensor:
+def _to_fine(picture: Tensor) -> Tensor:
+    if picture.dtype == torch.uint8:
+        return picture.short() * (_WHITE[10] // 255)
+    if picture.dtype == torch.uint16:
+        return ((picture.int() * _WHITE[10] + 32767) // 65535).short()
+    return (picture.float() * _WHITE[10]).nan_to_num_(0).clamp_(0, _WHITE[10]).round_().short()
+
+
+@functools.cache
+def _weights(matrix: str, bits: int) -> list[tuple[int, int, int]]:
+    """Of R, G and B in Y, U and V, in 65536ths. Green takes up the rounding, so that grey stays grey."""
+    red, blue = RED_AND_BLUE[matrix]
+    luma, chroma = (span * (1 << 16 + bits - 8) / _WHITE[bits] for span in (219, 112))
+    rows = (
+        (red * luma, blue * luma, luma),
+        (-red / (1 - blue) * chroma, chroma, 0),
+        (chroma, -blue / (1 - red) * chroma, 0),
+    )
+    return [(round(r), round(total) - round(r) - round(b), round(b)) for r, b, total in rows]
+
+
+def _mix(rgb: Tensor, weights: tuple[int, int, int], offset: int, bits: int, dtype: torch.dtype) -> Tensor:
     total = rgb.new_full(rgb[:, 0].shape, (2 * offset + 1) << (bits - 1), dtype=torch.int32)
     for channel, weight in zip(rgb.unbind(1), weights, strict=True):
         total.add_(channel, alpha=weight)
-    return total.bitwise_right_shift_(bits).to(torch.uint8)
+    return total.bitwise_right_shift_(bits).to(dtype)
 
 
 def _outside(values: Tensor, low: float, high: float) -> Tensor:

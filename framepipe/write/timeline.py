@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe.config.output import Output
-from framepipe.write.names import source_video
+from framepipe.config.schema import Config
+from framepipe.write.clock import clock_of
+from framepipe.write.names import source_video, split_frame
 
 _DEFAULT_RATE = Fraction(30)
 
@@ -20,7 +22,7 @@ class Scene:
 
     video: str
     start: float
-    """When the first is shown in that video."""
+    """When the first is shown in that video, by its `Clock`."""
     at: float
     """When the first is shown in ours."""
     seconds: float
@@ -33,13 +35,20 @@ class Timeline:
     rate: Fraction
     """Frames a second, on average."""
     scenes: tuple[Scene, ...] = ()
+    first: str = ""
+    """The first frame's file."""
 
 
 def make_timeline(
-    output: Output, files: Sequence[str], sequences: Sequence[str], timestamps: NDArray[np.float64]
+    output: Output,
+    files: Sequence[str],
+    sequences: Sequence[str],
+    timestamps: NDArray[np.float64],
+    config: Config | None = None,
 ) -> Timeline:
     """The source's timing, sequence after sequence; or a constant rate where it has none, or `fps` is set."""
     ends = np.cumsum([len(list(run)) for _, run in groupby(sequences)], dtype=np.int64)
+    timestamps = timestamps + _shifts(files, config.img.track if config else None)
     steps = np.diff(timestamps, append=np.nan)
     steps[ends - 1] = np.nan
     timed = not (steps < 0).any() and (steps > 0).any()
@@ -55,7 +64,18 @@ def make_timeline(
         for first, end in zip([0, *ends], ends, strict=False):
             if (video := source_video(files[first])) and np.isfinite(timestamps[first]):
                 scenes.append(Scene(video, timestamps[first], seconds[first], seconds[end] - seconds[first]))
-    return Timeline(seconds, rate, tuple(scenes))
+    return Timeline(seconds, rate, tuple(scenes), files[0])
+
+
+def _shifts(files: Sequence[str], track: int | str | None) -> NDArray[np.float64]:
+    """What closes the jumps of each file's clock."""
+    shifts, first = np.zeros(len(files)), 0
+    for _, run in groupby(map(split_frame, files), key=lambda frame: frame[0]):
+        numbers = [number for _, number in run]
+        if video := source_video(files[first]):
+            shifts[first : first + len(numbers)] = clock_of(video, track).shift(np.array(numbers))
+        first += len(numbers)
+    return shifts
 
 
 def _standard(rate: float, *, tolerance: float) -> Fraction:

@@ -1,26 +1,33 @@
 """H.264, HEVC and FFV1: segments that each start at a keyframe, joined without encoding them again."""
 
+import errno
 import heapq
 import math
-from collections.abc import Callable, Generator, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
-from typing import Any
+from itertools import groupby
 
 import av
 import numpy as np
 import torch
 from av.container import OutputContainer
-from numpy.typing import NDArray
+from av.stream import Disposition
 
 from framepipe.batch import Batch
-from framepipe.catalog.video.file import Packet, find_track, open_video
-from framepipe.errors import ConfigError, OutputError
-from framepipe.write.audio import copy_audio
+from framepipe.catalog.video.file import Packet, open_video
+from framepipe.config.output import Output
+from framepipe.config.schema import Config
+from framepipe.errors import ConfigError, DecodeError, OutputError
 from framepipe.write.containers import open_output
+from framepipe.write.display import Display, display_of
+from framepipe.write.encoders import add_encoder, picture_of
+from framepipe.write.film import Film, check_sound_file, plan_film
 from framepipe.write.format import AddFrame, Joinable
-from framepipe.write.names import source_video
+from framepipe.write.names import source_video, split_frame
 from framepipe.write.packing import (
     Frame,
     Packed,
@@ -31,38 +38,84 @@ from framepipe.write.packing import (
     pack_yuv420,
 )
 from framepipe.write.timeline import Timeline
+from framepipe.write.tracks import Timed
 
-CRF, PRESET = 18, "veryfast"
-_LEAST_HEVC = 16
-_BT709 = {
-    "colorspace": "bt709",
-    "color_primaries": "bt709",
-    "color_trc": "bt709",
-    "color_range": "tv",
-    "chroma_sample_location": "center",
-}
 _IN_SOURCE_COLOURS = ("img", "stereo")
-_WIDE_PRIMARIES = {9: "bt2020", 11: "smpte431", 12: "smpte432"}
-_HDR_TRANSFERS = {16: "smpte2084", 18: "arib-std-b67"}
+_FAULTS = (av.FFmpegError, ValueError, DecodeError)
+_CAN_ROTATE = hasattr(av.VideoStream, "set_display_matrix")
+_VERSION = "SEGMENT_VERSION"
+"""A segment without this tag is of version 1: BT.709 and square pixels, whatever the source."""
+
+
+@dataclass(frozen=True)
+class _Settings:
+    """What all the segments of one file must share."""
+
+    source: str | None
+    display: Display
+    version_1_rate: Fraction | None = None
+    """Set where the file began with segments of version 1, which new ones must then match."""
 
 
 class Video(Joinable):
     """A segment is a Matroska file whose timestamps count frames; joining sets the real ones."""
 
+    def __init__(self, output: Output, field: str, config: Config | None = None) -> None:
+        super().__init__(output, field, config)
+        self._settings: dict[str | None, _Settings] = {}
+        self._films: dict[tuple[object, ...], Film] = {}
+        self._told: set[str] = set()
+        if isinstance(output.audio, str):
+            check_sound_file(output.audio)
+
+    def begin(self, first: str, finished: Sequence[str] = ()) -> None:
+        settings = self._settings_of(first)
+        for segment in finished[:1]:
+            with open_video(segment, probe=False) as container:
+                tags = container.metadata
+            if _VERSION not in tags:
+                display = replace(
+                    settings.display, colour=settings.display.colour.in_bt709(), pixel_aspect=Fraction(1)
+                )
+                if display != settings.display:
+                    self._warn(
+                        f"An earlier framepipe began {self.output.path!r}, so it goes on in BT.709 with"
+                        " square pixels. To keep the source's colours and shape, give --overwrite."
+                    )
+                self._settings[self._key(first)] = _Settings(settings.source, display, Fraction(tags["RATE"]))
+
+    def check(self, timeline: Timeline) -> None:
+        self._film(timeline)
+
     def pack(self, batch: Batch) -> Packed:
         frames = frames_of(batch, self.field, (1, 3), "a video")
         output = self.output
+        rows = [self._settings_of(file if isinstance(file, str) else file[0]) for file in batch.file]
         if output.units_per_meter or is_measurement(frames):
             if output.suffix != ".mkv" or output.codec not in (None, "ffv1") or frames.shape[1] != 1:
                 raise ConfigError(
                     f"{self.field!r} holds measurements, which {output.path!r} cannot keep.",
                     "Write one channel to .mkv as ffv1; or, to watch it, write the result of colorize.",
                 )
+            if output.bits == 10:
+                raise ConfigError(
+                    f"{self.field!r} holds measurements, which take 16 bits.", "Leave out bits."
+                )
             codes, checks = pack_codes(frames, output.units_per_meter)
             return Packed((codes[:, 0],), checks)
-        pixels, checks = pack_picture(frames)
+        if output.bits == 10 and frames.dtype == torch.uint8 and rows[0].display.bits > 8:
+            self._warn(
+                f"{self.field!r} is uint8, so {output.path!r} has only 8 bits' worth of its source's"
+                f" {rows[0].display.bits}." + " Set img.dtype: float16" * (batch.img.dtype == torch.uint8)
+            )
+        pixels, checks = pack_picture(frames, output.bits or 8)
         if output.codec != "ffv1":
-            return Packed((pack_yuv420(pixels.expand(-1, 3, -1, -1)),), checks)
+            runs = [
+                (name, len(list(run))) for name, run in groupby(row.display.colour.matrix for row in rows)
+            ]
+            parts = pixels.expand(-1, 3, -1, -1).split([length for _, length in runs])
+            planes = [pack_yuv420(part, matrix) for part, (matrix, _) in zip(parts, runs, strict=True)]
+            return Packed((planes[0] if len(planes) == 1 else torch.cat(planes),), checks)
         if pixels.shape[1] == 1:
             return Packed((pixels[:, 0],), checks)
         red, green, blue = pixels.unbind(1)
@@ -72,14 +125,13 @@ class Video(Joinable):
     def segment(self, path: str, rate: Fraction) -> Iterator[AddFrame]:
         rate = min(rate, Fraction(480))  # so that each frame has a millisecond of its own
         with open_output(path, ".mkv") as container:
-            container.metadata["RATE"] = str(rate)
             stream: av.VideoStream | None = None
             count = 0
 
             def add(frame: Frame, number: int) -> None:
                 nonlocal stream, count
-                picture = self._picture(frame.arrays[0])
-                stream = stream or self._add_stream(container, picture, rate, frame.file)
+                picture = picture_of(frame.arrays[0], self.output)
+                stream = stream or self._start(container, picture, rate, self._settings_of(frame.file))
                 if _kind(picture) != _kind(stream.codec_context):
                     raise self._changed(_kind(stream.codec_context), f"{_kind(picture)} at {frame.file!r}")
                 picture.pts = number
@@ -94,11 +146,30 @@ class Video(Joinable):
                     container.mux(packet)
 
     def join(self, path: str, segments: Sequence[str], timeline: Timeline) -> None:
+        film, first_error = self._film(timeline), None
+        for attempt, loss in [(film, ""), *film.fallbacks()]:
+            try:
+                self._join(path, segments, timeline, attempt)
+            except _FAULTS as error:
+                if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                first_error = first_error or error
+                continue
+            if loss:
+                self._warn(
+                    f"{self.output.path!r} {loss}, since the whole could not be written: {first_error}"
+                )
+            return
+        assert first_error is not None
+        raise first_error
+
+    def _join(self, path: str, segments: Sequence[str], timeline: Timeline, film: Film) -> None:
         with ExitStack() as stack:
             first = stack.enter_context(open_video(segments[0])).streams.video[0]
             container = stack.enter_context(open_output(path, self.output.suffix))
             # Without `opaque`, PyAV would open an encoder, which replaces the stream's headers.
             stream = container.add_stream_from_template(first, opaque=True)
+            stream.disposition = Disposition.default.value  # type: ignore[assignment]
             # Exact for the constant rate, fine enough for any other.
             ticks = timeline.rate.numerator
             stream.time_base = time_base = Fraction(1, ticks * math.ceil(60000 / ticks))
@@ -106,58 +177,73 @@ class Video(Joinable):
                 stream.codec_context.codec_tag = "hvc1"  # the only tag that Apple's players take
             if self.output.units_per_meter:
                 stream.metadata["units_per_meter"] = f"{self.output.units_per_meter:.17g}"
+            if (matrix := self._settings_of(timeline.first).display.matrix) and _CAN_ROTATE:
+                stream.set_display_matrix(matrix)
             # Probing decodes a frame of each segment, and only FFV1 has more than one pixel format.
             packets = partial(self._packets, segments, probe=first.codec_context.name == "ffv1")
-            tracks = [self._retimed(packets, timeline, stream, time_base)]
-            if not self.output.fps if self.output.audio is None else self.output.audio:
-                tracks += copy_audio(timeline.scenes, container)
-            for track in tracks:
-                stack.enter_context(closing(track))
-            for _, packet in heapq.merge(*tracks, key=lambda timed: timed[0]):
+            pictures = stack.enter_context(closing(self._retimed(packets, timeline, stream, time_base)))
+            for _, packet in heapq.merge(
+                pictures, *film.add_to(container, stack), key=lambda timed: timed[0]
+            ):
                 container.mux(packet)
 
-    def _picture(self, pixels: NDArray[Any]) -> av.VideoFrame:
-        if pixels.dtype == np.int16:
-            return av.VideoFrame.from_numpy_buffer(pixels.view(np.uint16), "gray16le")
-        if self.output.codec != "ffv1":
-            if len(pixels) % 6:  # before version 19, PyAV rounds a buffer's height down to a multiple of 4
-                return av.VideoFrame.from_ndarray(pixels, "yuv420p")
-            return av.VideoFrame.from_numpy_buffer(pixels, "yuv420p")
-        return av.VideoFrame.from_numpy_buffer(pixels, "gray" if pixels.ndim == 2 else "bgra")
+    def _film(self, timeline: Timeline) -> Film:
+        key = timeline.first, float(timeline.seconds[-1])
+        if key not in self._films:
+            try:
+                self._films[key] = plan_film(self.output, timeline, self.config)
+            except _FAULTS as error:
+                self._films[key] = Film()
+                self._warn(
+                    f"{self.output.path!r} has only its pictures, since the rest is unreadable: {error}"
+                )
+        return self._films[key]
 
-    def _add_stream(
-        self, container: OutputContainer, picture: av.VideoFrame, rate: Fraction, file: str
+    def _key(self, file: str) -> str | None:
+        """A file for each sequence goes by its own source, and one file for all by the first."""
+        path, number = split_frame(file)
+        return path if self.output.per_sequence and number is not None else None
+
+    def _settings_of(self, file: str) -> _Settings:
+        if (key := self._key(file)) not in self._settings:
+            video = source_video(file)
+            display = display_of(video, self.config) if video else Display()
+            if self.field not in _IN_SOURCE_COLOURS:
+                display = Display(pixel_aspect=display.pixel_aspect, matrix=display.matrix)
+            self._settings[key] = _Settings(video, display)
+            for loss in self._losses(display):
+                self._warn(f"{video!r} {loss}")
+        return self._settings[key]
+
+    def _losses(self, display: Display) -> Iterator[str]:
+        path = self.output.path
+        if display.interlaced:
+            yield f"is interlaced, and {path!r} is not, so motion will look combed. Deinterlace it first."
+        if display.colour.hdr and self.output.codec == "ffv1":
+            yield f"is HDR, which {path!r} loses as ffv1. To keep it, set codec: hevc and bits: 10"
+        elif display.colour.hdr and self.output.bits != 10:
+            yield f"is HDR, which shows bands in the 8 bits of {path!r}. Set bits: 10 and img.dtype: float16"
+        if display.dynamic_hdr:
+            yield f"has Dolby Vision or HDR10+ data, which {path!r} does not keep."
+        if display.matrix and not _CAN_ROTATE:
+            yield f"is shown turned, which {path!r} can only state with a newer PyAV. Or set upright: true"
+
+    def _start(
+        self, container: OutputContainer, picture: av.VideoFrame, rate: Fraction, settings: _Settings
     ) -> av.VideoStream:
-        output = self.output
-        if picture.format.name != "yuv420p":
-            # Every frame a keyframe, so that it reads back in any order. Version 3 adds checksums and
-            # threads, but cannot slice a tiny picture.
-            sliced = min(picture.width, picture.height) >= 16
-            encoder, options = "ffv1", {"g": "1", "color_range": "pc"}
-            options |= {"level": "3", "slices": "16"} if sliced else {"level": "1"}
-        else:
-            encoder = "libx265" if output.codec == "hevc" else "libx264"
-            options = {"crf": f"{output.crf or CRF:g}", "preset": output.preset or PRESET, **_BT709}
-            if self.field in _IN_SOURCE_COLOURS:
-                options |= _wide_colour_tags(file)
-            if encoder == "libx265":
-                if min(picture.width, picture.height) < _LEAST_HEVC:
-                    raise OutputError(
-                        f"{self.field!r} is {picture.width}x{picture.height}, too small for {output.path!r}.",
-                        f"HEVC needs {_LEAST_HEVC} pixels each way. Add a pad transform, or set codec: h264",
-                    )
-                options["x265-params"] = "log-level=error:info=0:open-gop=0"
-        if encoder not in av.codecs_available:
-            raise OutputError(
-                f"{output.path!r} needs the encoder {encoder}, which this build of PyAV lacks.",
-                "Install PyAV's own wheel (pip install av), or choose another codec.",
-            )
-        stream = container.add_stream(encoder, rate=rate, options=options)
-        assert isinstance(stream, av.VideoStream)
-        context = stream.codec_context
-        context.width, context.height, context.pix_fmt = picture.width, picture.height, picture.format.name
-        context.thread_type = "AUTO"  # PyAV's default, slices, is slower and larger
+        rate = settings.version_1_rate or rate
+        container.metadata["RATE"] = str(rate)
+        if not settings.version_1_rate:
+            container.metadata[_VERSION] = "2"
+        stream = add_encoder(container, self.output, settings.display, picture, rate)
+        if stream.codec_context.name == "ffv1" and (aspect := settings.display.pixel_aspect) != 1:
+            self._warn(f"{settings.source!r} has a pixel aspect of {aspect}, which ffv1 does not keep here.")
         return stream
+
+    def _warn(self, message: str) -> None:
+        if message not in self._told:
+            self._told.add(message)
+            warnings.warn(message, stacklevel=1)
 
     def _retimed(
         self,
@@ -165,7 +251,7 @@ class Video(Joinable):
         timeline: Timeline,
         stream: av.VideoStream,
         time_base: Fraction,
-    ) -> Generator[tuple[float, Packet], None, None]:
+    ) -> Timed:
         numbers = np.array([number for number, _ in packets()])
         shown = np.sort(numbers)  # a skipped sample leaves a gap, during which the frame before it stays
         ticks = np.round(timeline.seconds[[*shown, -1]] / float(time_base)).astype(np.int64)
@@ -203,19 +289,6 @@ class Video(Joinable):
             f"{self.field!r} changes from {before} to {after}, so it does not fit {self.output.path!r}.",
             "Add a resize transform, or put {sequence} in the output's path.",
         )
-
-
-def _wide_colour_tags(file: str) -> dict[str, str]:
-    """Frames are delivered without tone or gamut mapping, so such a source's tags still hold."""
-    if not (video := source_video(file)):
-        return {}
-    with open_video(video) as container:
-        context = find_track(container, video, None).codec_context
-        tags = {
-            "color_primaries": _WIDE_PRIMARIES.get(context.color_primaries),
-            "color_trc": _HDR_TRANSFERS.get(context.color_trc),
-        }
-    return {key: tag for key, tag in tags.items() if tag}
 
 
 def _kind(picture: av.VideoFrame | av.VideoCodecContext) -> str:

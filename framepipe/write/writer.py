@@ -142,7 +142,10 @@ class _Entry:
 
     def __init__(self, key: str, output: Output, writer: Writer, source: "Pipeline | None") -> None:
         self._key, self._claim, self._background = key, writer._claim, writer._background
-        self._format, self._pattern = format_for(key, output), Pattern(output.path)
+        self._format, self._pattern = (
+            format_for(key, output, None if source is None else source.config),
+            Pattern(output.path),
+        )
         self._source, self._guard = source, writer._guard
         self._joined: dict[str, _Joined] = {}
         self._last: Segment | None = None
@@ -199,14 +202,21 @@ class _Entry:
 
     def _expected_rate(self) -> Fraction:
         """What to tell the encoder before the timestamps are all in. It only guides the bit rate."""
-        times = [math.nan]
+        files, times = [""], [math.nan]
         if self._source is not None:
-            times = self._source.catalog.timestamps[: self._source.catalog.sequence_first[1]].tolist()
-        return self._timeline([("", "", time) for time in times]).rate
+            catalog = self._source.catalog
+            rows = slice(catalog.sequence_first[1])
+            files, times = (
+                catalog.sources["img"].names(catalog.frames["img"][rows]),
+                catalog.timestamps[rows].tolist(),
+            )
+        return self._timeline([(file, "", time) for file, time in zip(files, times, strict=True)]).rate
 
     def _timeline(self, samples: list[_Sample]) -> Timeline:
         files, sequences, times = zip(*samples, strict=True)
-        return make_timeline(self._format.output, files, sequences, np.array(times, np.float64))
+        return make_timeline(
+            self._format.output, files, sequences, np.array(times, np.float64), self._format.config
+        )
 
 
 def _checked(key: str, output: Any) -> Output:

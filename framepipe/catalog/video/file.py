@@ -26,9 +26,9 @@ _ANY_METADATA: dict[str, Any] = (
 )
 
 
-def open_video(path: str, probe: bool = True) -> InputContainer:
+def open_video(path: str, probe: bool = True, other_formats: str = "") -> InputContainer:
     """`probe` lets FFmpeg decode a little to learn each track's format, which is most of the cost."""
-    options = {"protocol_whitelist": "file", "format_whitelist": _CONTAINERS}
+    options = {"protocol_whitelist": "file", "format_whitelist": f"{_CONTAINERS},{other_formats}"}
     if not probe:
         options["codec_whitelist"] = "none"
     try:
