@@ -18,7 +18,7 @@ from framepipe.write.containers import packets_of
 # Codes of ITU-T H.273.
 _BT709, _UNSPECIFIED = 1, 2
 _MATRIX_CODES = {"bt709": (1,), "bt601": (6, 5), "bt2020": (9,)}
-_PRIMARIES, _WIDE_PRIMARIES = (1, *range(4, 13), 22), (9, 11, 12)
+_PRIMARIES = (1, *range(4, 13), 22)
 _TRANSFERS, _HDR_TRANSFERS = (1, *range(4, 19)), (16, 18)
 
 _DYNAMIC_HDR = ("DOVI_RPU_BUFFER", "DYNAMIC_HDR_PLUS")
@@ -43,13 +43,6 @@ class Colour:
     def hdr(self) -> bool:
         return self.transfer in _HDR_TRANSFERS
 
-    def in_bt709(self) -> "Colour":
-        """With only the tags without which wide-gamut or HDR pixels would be misread."""
-        return Colour(
-            primaries=self.primaries if self.primaries in _WIDE_PRIMARIES else _BT709,
-            transfer=self.transfer if self.hdr else _BT709,
-        )
-
 
 @dataclass(frozen=True)
 class Display:
@@ -71,12 +64,15 @@ def display_of(video: str, config: Config | None) -> Display:
         stream = find_track(source, video, img.track)
         context, aspect = stream.codec_context, Fraction(stream.sample_aspect_ratio or 1)
         context.thread_count = 1
-        primaries, transfer, matrix_code = context.color_primaries, context.color_trc, context.colorspace
+        in_container = context.color_primaries, context.color_trc
         side_data, interlaced = {}, False
         if picture := _first_picture(source, stream):
             found = ((name, picture.side_data.get(name)) for name in _SIDE_DATA)
             side_data = {name: bytes(data) for name, data in found if data is not None}
             interlaced = bool(picture.interlaced_frame)
+        # Decoding has put the bitstream's tags in their place. Those count first, as they do for the matrix.
+        primaries, transfer = zip((context.color_primaries, context.color_trc), in_container, strict=True)
+        matrix_code = context.colorspace
 
     pixels = av.VideoFormat(index.pixel_format)
     is_yuv = len(pixels.components) >= 3 and not pixels.is_rgb
@@ -92,8 +88,8 @@ def display_of(video: str, config: Config | None) -> Display:
     colour = Colour(
         matrix,
         matrix_code,
-        primaries if primaries in _PRIMARIES else unknown,
-        transfer if transfer in _TRANSFERS else unknown,
+        next((code for code in primaries if code in _PRIMARIES), unknown),
+        next((code for code in transfer if code in _TRANSFERS), unknown),
     )
     if colour.hdr:
         mastering, light = side_data.get("MASTERING_DISPLAY_METADATA"), side_data.get("CONTENT_LIGHT_LEVEL")

@@ -182,17 +182,15 @@ class _Cut:
 
     def add_attachments(self) -> None:
         files: list[Any] = [each for each in self.source.streams if each.type == "attachment"]
-        lost = ["cover art"] * any(
-            each.disposition & Disposition.attached_pic for each in self.source.streams
-        )
         if files and self.output.suffix == ".mkv" and hasattr(OutputContainer, "add_attachment"):
             self.film.attachments = [
                 (each.name or "", each.mimetype or "application/octet-stream", each.data) for each in files
             ]
         elif files:
-            lost.append("attached files, such as fonts, which need .mkv and a recent PyAV")
-        if lost:
-            _warn(f"{self.output.path!r} lacks the {' and the '.join(lost)} of {self.path!r}.")
+            needed = "a newer PyAV" if self.output.suffix == ".mkv" else ".mkv"
+            _warn(f"The files attached to {self.path!r}, such as fonts, are left out. They need {needed}")
+        if any(each.disposition & Disposition.attached_pic for each in self.source.streams.video):
+            _warn(f"The cover art of {self.path!r} is left out.")
 
     def warn_of_lost_timing(self) -> None:
         if self.source.streams.subtitles or self._has_chapters():

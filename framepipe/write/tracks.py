@@ -56,6 +56,8 @@ class Track:
     index: int
     times: NDArray[np.float64]
     """When each of its packets is due in the written video; NaN for those that are left out."""
+    seconds: float
+    """The length of that video."""
     converter: MakeConverter
     fallback: MakeConverter | None = None
     """What to try if the container refuses a packet after all."""
@@ -94,7 +96,7 @@ def _plan_sound(
         encode = partial(Aac, layout=layout)
     codec = stream.codec_context.codec.canonical_name
     if len(found.formats) <= 1 and _copies(stream, found.samples, suffix):
-        return Track(stream.index, times, Copy, encode)
+        return Track(stream.index, times, seconds, Copy, encode)
     if not (encode and _works(encode, stream, found.samples, suffix)):
         warn(f"is left out: {suffix} does not take this {codec}, and it cannot be converted.")
         return None
@@ -102,10 +104,12 @@ def _plan_sound(
         formats = " to ".join(f"{layout} at {rate} Hz" for layout, rate in list(found.formats)[:2])
         warn(f"changes from {formats}, so it is encoded again, as {layout} AAC.")
     elif codec != "aac":
-        warn(f"is encoded as AAC, since {suffix} does not take this {codec}.{_try_mkv(suffix)}")
+        warn(
+            f"is encoded as AAC, since {suffix} does not take this {codec}.{_try_mkv(stream, found, suffix)}"
+        )
     if (most := max(channels(layout) for layout, _ in found.formats)) > channels(layout):
         warn(f"is mixed down from {most} channels to {layout}.")
-    return Track(stream.index, times, encode)
+    return Track(stream.index, times, seconds, encode)
 
 
 def _plan_subtitles(
@@ -115,17 +119,17 @@ def _plan_subtitles(
     if np.isnan(times).all():
         return None
     if _copies(stream, [], suffix):
-        return Track(stream.index, times, Copy)
+        return Track(stream.index, times, seconds, Copy)
     if codec in TEXT_CODECS and CAN_CONVERT:
         warn(f"becomes plain text, without styles, since {suffix} does not take {codec}.")
-        return Track(stream.index, times, PlainText)
-    advice = " A newer PyAV converts it." if codec in TEXT_CODECS else _try_mkv(suffix)
+        return Track(stream.index, times, seconds, PlainText)
+    advice = " A newer PyAV converts it." if codec in TEXT_CODECS else _try_mkv(stream, found, suffix)
     warn(f"is left out, since {suffix} does not take {codec}.{advice}")
     return None
 
 
-def _try_mkv(suffix: str) -> str:
-    return " To keep it as it is, write .mkv" * (suffix != ".mkv")
+def _try_mkv(stream: Stream, found: Survey, suffix: str) -> str:
+    return " To keep it as it is, write .mkv" * (suffix != ".mkv" and _copies(stream, found.samples, ".mkv"))
 
 
 def _copies(stream: Stream, samples: list[Packet], suffix: str) -> bool:
@@ -180,8 +184,10 @@ def _packets(
         ticks = round(time / float(packet.time_base))
         if packet.stream.type == "audio":
             now = time
-        elif ticks < 0:
-            ticks, packet.duration = 0, max((packet.duration or 0) + ticks, 0)
+        else:
+            end = min(ticks + (packet.duration or 0), round(tracks[0].seconds / float(packet.time_base)))
+            ticks = max(ticks, 0)
+            packet.duration = max(end - ticks, 0)
         step = least_step if isinstance(converters[index], Copy | PlainText) else 0
         packet.pts = packet.dts = last[index] = max(ticks, last[index] + step) if index in last else ticks
         # A subtitle goes with the sound beside it: it may lie in the file long before its time.

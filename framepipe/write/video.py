@@ -23,7 +23,7 @@ from framepipe.config.output import Output
 from framepipe.config.schema import Config
 from framepipe.errors import ConfigError, DecodeError, OutputError
 from framepipe.write.containers import open_output
-from framepipe.write.display import Display, display_of
+from framepipe.write.display import Colour, Display, display_of
 from framepipe.write.encoders import add_encoder, picture_of
 from framepipe.write.film import Film, check_sound_file, plan_film
 from framepipe.write.format import AddFrame, Joinable
@@ -70,19 +70,21 @@ class Video(Joinable):
 
     def begin(self, first: str, finished: Sequence[str] = ()) -> None:
         settings = self._settings_of(first)
-        for segment in finished[:1]:
-            with open_video(segment, probe=False) as container:
-                tags = container.metadata
-            if _VERSION not in tags:
-                display = replace(
-                    settings.display, colour=settings.display.colour.in_bt709(), pixel_aspect=Fraction(1)
-                )
-                if display != settings.display:
-                    self._warn(
-                        f"An earlier framepipe began {self.output.path!r}, so it goes on in BT.709 with"
-                        " square pixels. To keep the source's colours and shape, give --overwrite."
-                    )
-                self._settings[self._key(first)] = _Settings(settings.source, display, Fraction(tags["RATE"]))
+        if not finished:
+            return
+        with open_video(finished[0], probe=False) as container:
+            context, tags = container.streams.video[0].codec_context, container.metadata
+            if _VERSION in tags:
+                return
+            colour = Colour(primaries=context.color_primaries, transfer=context.color_trc)
+            colour = settings.display.colour if context.name == "ffv1" else colour
+        display = replace(settings.display, colour=colour, pixel_aspect=Fraction(1))
+        self._settings[self._key(first)] = _Settings(settings.source, display, Fraction(tags["RATE"]))
+        if display != settings.display:
+            self._warn(
+                f"An earlier framepipe began {self.output.path!r}, so it goes on in BT.709 with square pixels."
+                " To keep the source's matrix and shape, give --overwrite."
+            )
 
     def check(self, timeline: Timeline) -> None:
         self._film(timeline)

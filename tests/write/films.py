@@ -25,7 +25,8 @@ def film(path, seconds=2, *, sounds=(), start=0, video="libx264", picture=None, 
     numbers = keys.pop("frames", range(round(seconds * FPS)))
     with av.open(str(path), "w") as container:
         stream = container.add_stream(video, rate=FPS, options={"g": "25", **keys})
-        (stream.width, stream.height), stream.pix_fmt = size, pix_fmt
+        context = stream.codec_context
+        (context.width, context.height), context.pix_fmt = size, pix_fmt
         tracks = [container.add_stream(codec, rate=rate, layout=layout) for codec, rate, layout in sounds]
         if prepare:
             prepare(container, stream, tracks)

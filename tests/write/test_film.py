@@ -48,7 +48,9 @@ def codes_and_tags(path, number=0):
 def shown_aspect(path):
     with av.open(str(path)) as container:
         stream = container.streams.video[0]
-        return Fraction(stream.width, stream.height) * (stream.sample_aspect_ratio or 1)
+        return Fraction(stream.codec_context.width, stream.codec_context.height) * (
+            stream.sample_aspect_ratio or 1
+        )
 
 
 def wide(container, stream, sounds):
@@ -153,6 +155,14 @@ def test_hdr_through_8_bits_is_told(output, advice, tmp_path):
     assert advice in convert(hdr_film(tmp_path / "in.mp4"), ".mkv", output)[1]
 
 
+def test_the_bitstreams_tags_count_before_the_containers(tmp_path):
+    source = hdr_film(tmp_path / "in.mp4")
+    before = source.read_bytes()
+    source.write_bytes(before.replace(b"nclx\0\x09\0\x10\0\x09", b"nclx\0\1\0\1\0\1"))
+    assert source.read_bytes() != before
+    assert codes_and_tags(convert(source, ".mp4", {"bits": 10})[0])[1] == (9, 9, 16)
+
+
 @pytest.mark.parametrize("size", [(16, 16), (17, 35), (18, 70)])
 def test_10_bits_at_any_size(size, tmp_path):
     ramp = torch.linspace(0, 1, size[1]).expand(1, 3, *size)
@@ -247,12 +257,12 @@ def subtitles(path):
 @both
 @pytest.mark.parametrize(("name", "codec"), [("in.mkv", "srt"), ("in.mkv", "ass"), ("in.mp4", "mov_text")])
 def test_subtitles_are_cut_with_the_picture(name, codec, suffix, subtitled):
-    path, told = convert(subtitled(name, codec), suffix, start=10)
+    path, told = convert(subtitled(name, codec), suffix, start=10, stop=35)
     if not name.endswith(suffix):
         assert ("becomes plain text" if CAN_CONVERT else "A newer PyAV converts it") in told
     if name.endswith(suffix) or CAN_CONVERT:
         language, times, text = subtitles(path)
-        assert (language, times) == ("fra", [(0, 0.5), (0.8, 0.3)])
+        assert (language, times) == ("fra", [(0, 0.5), (0.8, 0.2)])
         assert "Été".encode() in text and text.endswith(b"Bye")
 
 
@@ -312,7 +322,8 @@ def version_1_segment(path, rgb, numbers, rate):
     with av.open(str(path), "w", format="matroska") as container:
         container.metadata["RATE"] = str(rate)
         stream = container.add_stream("libx264", rate=rate, options=options | tags)
-        stream.width, stream.height, stream.thread_type = 96, 64, "AUTO"
+        context = stream.codec_context
+        context.width, context.height, context.thread_type = 96, 64, "AUTO"
         for number, pixels in zip(numbers, pack_yuv420(rgb).numpy(), strict=True):
             frame = av.VideoFrame.from_ndarray(pixels, "yuv420p")
             frame.pts = number
