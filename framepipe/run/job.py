@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from framepipe.batch import Batch
+from framepipe.config.output import VIDEO_SUFFIXES
 from framepipe.device.host import free_memory, usable_cores
 from framepipe.device.transfer import wait
 from framepipe.errors import DecodeError, OutputError
@@ -22,6 +23,7 @@ from framepipe.run.samples import Samples
 from framepipe.run.targets import FileWork, JoinedWork, target_for
 from framepipe.schedule.ranks import local_ranks
 from framepipe.write.background import Background
+from framepipe.write.budget import WAITING
 from framepipe.write.names import Guard
 
 Advance = Callable[[int], None]
@@ -121,7 +123,12 @@ class Job:
             return self.consume(
                 self.pipeline.batches(index for chunk in chunks for index in chunk), [], advance
             )
-        spare = min(free_memory(torch.device("cpu")) // (10 * local_ranks()), _MOST_WAITING)
+        most = (
+            WAITING
+            if any(each.suffix in VIDEO_SUFFIXES for each in config.output.values())
+            else _MOST_WAITING
+        )
+        spare = min(free_memory(torch.device("cpu")) // (10 * local_ranks()), most)
         background = Background(spare if config.memory_limit == "auto" else config.memory_limit)
         threads = max(usable_cores() // local_ranks(), 1)
         works = [target.open(chunks, background, threads) for target in self._targets]

@@ -157,6 +157,10 @@ class JoinedTarget(_Target):
         listed = ((path, list(chunks)) for path, chunks in runs)
         return [_Joined(path, range(chunks[0].start, chunks[-1].stop), chunks) for path, chunks in listed]
 
+    @cached_property
+    def _longest_chunk(self) -> int:
+        return max(map(len, self._samples.chunks))
+
     def _unjoined(self) -> list[_Joined]:
         done = self.record.done(self._samples.count)
         return [each for each in self._files if not (done[each.samples.start] and os.path.isfile(each.path))]
@@ -172,7 +176,7 @@ class JoinedTarget(_Target):
         assert isinstance(self._format, Joinable)
         segments = (self.record.segment(chunk.start) for chunk in joined.chunks)
         finished = [each for each in segments if os.path.isfile(each) and os.path.getsize(each)]
-        self._format.begin(self._samples.files(joined.samples[:1])[0], finished)
+        self._format.begin(self._samples.files(joined.samples[:1])[0], self._longest_chunk, finished)
         return self._format
 
     def _timeline(self, joined: _Joined) -> Timeline:

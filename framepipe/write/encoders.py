@@ -16,6 +16,10 @@ CRF, PRESET = 18, "veryfast"
 _LEAST_HEVC = 16
 
 
+def is_hevc(output: Output) -> bool:
+    return output.codec == "hevc" or (output.codec is None and output.bits == 10)
+
+
 def picture_of(pixels: NDArray[Any], output: Output) -> av.VideoFrame:
     """A packed frame as PyAV takes it."""
     if output.bits == 10:
@@ -40,7 +44,12 @@ def _deep_picture(pixels: NDArray[Any]) -> av.VideoFrame:
 
 
 def add_encoder(
-    container: OutputContainer, output: Output, display: Display, picture: av.VideoFrame, rate: Fraction
+    container: OutputContainer,
+    output: Output,
+    display: Display,
+    picture: av.VideoFrame,
+    rate: Fraction,
+    threads: int,
 ) -> av.VideoStream:
     """A stream for pictures like this one."""
     least = min(picture.width, picture.height)
@@ -50,10 +59,10 @@ def add_encoder(
         encoder, options = "ffv1", {"g": "1", "color_range": "pc"}
         options |= {"level": "3", "slices": "16"} if least >= 16 else {"level": "1"}
     else:
-        hevc = output.codec == "hevc" or (output.codec is None and output.bits == 10)
+        hevc = is_hevc(output)
         if hevc and least < _LEAST_HEVC:
             raise OutputError(
-                f"The frames are {picture.width}x{picture.height}, too small for {output.path!r}.",
+                f"The frames are {picture.width}x{picture.height}, too small for '{output.path}'.",
                 f"HEVC needs {_LEAST_HEVC} pixels each way. Add a pad transform, or set codec: h264",
             )
         encoder = "libx265" if hevc else "libx264"
@@ -61,7 +70,7 @@ def add_encoder(
         options |= _colour_tags(display.colour) | (_x265 if hevc else _x264)(display.colour)
     if encoder not in av.codecs_available:
         raise OutputError(
-            f"{output.path!r} needs the encoder {encoder}, which this build of PyAV lacks.",
+            f"'{output.path}' needs the encoder {encoder}, which this build of PyAV lacks.",
             "Install PyAV's own wheel (pip install av), or choose another codec.",
         )
     stream = container.add_stream(encoder, rate=rate, options=options)
@@ -71,6 +80,8 @@ def add_encoder(
     if display.pixel_aspect != 1:
         context.sample_aspect_ratio = display.pixel_aspect
     context.thread_type = "AUTO"  # PyAV's default, slices, is slower and larger
+    if encoder == "libx264":
+        context.thread_count = threads
     return stream
 
 

@@ -107,10 +107,10 @@ def check_sound_file(path: str) -> None:
             "it is damaged, or no sound or video file" if storage.is_file(path) else "there is no such file"
         )
         raise ConfigError(
-            f"audio is {path!r}, but {fault}.", "Give true, false, or a file with sound."
+            f"audio is '{path}', but {fault}.", "Give true, false, or a file with sound."
         ) from error
     if not has_sound:
-        raise ConfigError(f"audio is {path!r}, which has no sound.", "Give another file, or audio: false")
+        raise ConfigError(f"audio is '{path}', which has no sound.", "Give another file, or audio: false")
 
 
 def _add_sound_file(
@@ -135,7 +135,7 @@ def _add_sound_file(
         rate = f" Its own frame rate is {clock.index.rate:.5g}." if clock else ""
     if source_duration and (seconds - length > _MISMATCH or (length - seconds > _MISMATCH and not stops)):
         _warn(
-            f"{path!r} gives {length:.1f} s of sound for {seconds:.1f} s of video at"
+            f"'{path}' gives {length:.1f} s of sound for {seconds:.1f} s of video at"
             f" {float(timeline.rate):.5g} frames a second.{rate} If they should match, set the output's fps."
         )
 
@@ -170,7 +170,7 @@ class _Cut:
     def add_chapters(self) -> None:
         if not hasattr(OutputContainer, "set_chapters"):
             if self._has_chapters():
-                _warn(f"The chapters of {self.path!r} are left out. A newer PyAV keeps them.")
+                _warn(f"The chapters of '{self.path}' are left out. A newer PyAV keeps them.")
             return
         for chapter in self.source.chapters():
             tick = float(chapter["time_base"] or 0)
@@ -188,14 +188,14 @@ class _Cut:
             ]
         elif files:
             needed = "a newer PyAV" if self.output.suffix == ".mkv" else ".mkv"
-            _warn(f"The files attached to {self.path!r}, such as fonts, are left out. They need {needed}")
+            _warn(f"The files attached to '{self.path}', such as fonts, are left out. They need {needed}")
         if any(each.disposition & Disposition.attached_pic for each in self.source.streams.video):
-            _warn(f"The cover art of {self.path!r} is left out.")
+            _warn(f"The cover art of '{self.path}' is left out.")
 
     def warn_of_lost_timing(self) -> None:
         if self.source.streams.subtitles or self._has_chapters():
             _warn(
-                f"The subtitles and chapters of {self.path!r} are left out, since fps changes the timing."
+                f"The subtitles and chapters of '{self.path}' are left out, since fps changes the timing."
                 " To keep them and the sound all the same, set audio: true"
             )
 

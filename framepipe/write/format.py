@@ -8,6 +8,7 @@ from fractions import Fraction
 from framepipe.batch import Batch
 from framepipe.config.output import Output
 from framepipe.config.schema import Config
+from framepipe.write.budget import MOST_AT_ONCE
 from framepipe.write.packing import Frame, Packed
 from framepipe.write.timeline import Timeline
 
@@ -35,8 +36,12 @@ class Format:
 class Joinable(Format):
     """A format that holds many samples in one file, made of segments that are written independently."""
 
-    def begin(self, first: str, finished: Sequence[str] = ()) -> None:
+    def begin(self, first: str, segment_frames: int, finished: Sequence[str]) -> None:
         """A file starts with the sample from `first`. Its segments must match those that are `finished`."""
+
+    def at_once(self, frame_bytes: int) -> int:
+        """How many neighbouring segments may be written together."""
+        return MOST_AT_ONCE
 
     def check(self, timeline: Timeline) -> None:
         """Before the first frame, refuse or warn of what `join` could not keep."""

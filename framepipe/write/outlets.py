@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import cycle
 
 from framepipe.batch import Batch
 from framepipe.config.output import VIDEO_SUFFIXES, Output
@@ -13,6 +12,7 @@ from framepipe.errors import OutputError
 from framepipe.write.arrays import Npy
 from framepipe.write.atomic import draft, explained
 from framepipe.write.background import Background, Staged
+from framepipe.write.budget import MOST_AT_ONCE, release_freed_memory
 from framepipe.write.cloud import Ply
 from framepipe.write.format import AddFrame, Format, Joinable
 from framepipe.write.stills import Exr, Jpeg, Png
@@ -28,8 +28,6 @@ FORMATS: dict[str, type[Format]] = {
     ".ply": Ply,
     **dict.fromkeys(VIDEO_SUFFIXES, Video),
 }
-_SEGMENTS_AT_ONCE = 3
-"""An encoder leaves cores idle while it starts and while it drains, so neighbouring segments overlap."""
 
 
 def format_for(key: str, output: Output, config: Config | None = None) -> Format:
@@ -87,8 +85,8 @@ class SegmentOutlet:
     def __init__(self, format: Format, drafts: str, background: Background) -> None:
         assert isinstance(format, Joinable)
         self._format, self._drafts, self._background = format, drafts, background
-        self._lanes = cycle([background.pool(1) for _ in range(_SEGMENTS_AT_ONCE)])
-        self._lane = next(self._lanes)
+        self._lanes = [background.pool(1) for _ in range(MOST_AT_ONCE)]
+        self._lane, self._begun = self._lanes[0], 0
         self._current: Segment | None = None
         self._open: dict[Segment, tuple[ExitStack, AddFrame]] = {}
 
@@ -102,7 +100,8 @@ class SegmentOutlet:
         for row, (segment, number) in places.items():
             if segment is not self._current:
                 self.end_segment()
-                self._current, self._lane = segment, next(self._lanes)
+                self._current, self._begun = segment, self._begun + 1
+                self._lane = self._lanes[self._begun % self._format.at_once(cost)]
             self._background.submit(self._lane, cost, self._add, segment, staged, row, number)
             if number == segment.last:
                 self.end_segment()
@@ -132,6 +131,7 @@ class SegmentOutlet:
 
     def _finish(self, segment: Segment) -> None:
         self._open.pop(segment)[0].close()
+        release_freed_memory()
 
 
 def join(format: Format, destination: str, segments: Sequence[str], timeline: Timeline, drafts: str) -> None:

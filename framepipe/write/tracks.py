@@ -69,7 +69,7 @@ def plan_track(stream: Stream, found: Survey, seconds: float, suffix: str, path:
     def warn(fault: str) -> None:
         language = f" ({stream.language})" if stream.language not in (None, "und") else ""
         warnings.warn(
-            f"{stream.type.title()} track {stream.index}{language} of {path!r} {fault}", stacklevel=1
+            f"{stream.type.title()} track {stream.index}{language} of '{path}' {fault}", stacklevel=1
         )
 
     if stream.codec_context is None:

@@ -21,10 +21,12 @@ from framepipe.batch import Batch
 from framepipe.catalog.video.file import Packet, open_video
 from framepipe.config.output import Output
 from framepipe.config.schema import Config
+from framepipe.device.host import usable_cores
 from framepipe.errors import ConfigError, DecodeError, OutputError
+from framepipe.write.budget import Share, share
 from framepipe.write.containers import open_output
 from framepipe.write.display import Colour, Display, display_of
-from framepipe.write.encoders import add_encoder, picture_of
+from framepipe.write.encoders import add_encoder, is_hevc, picture_of
 from framepipe.write.film import Film, check_sound_file, plan_film
 from framepipe.write.format import AddFrame, Joinable
 from framepipe.write.names import source_video, split_frame
@@ -64,11 +66,13 @@ class Video(Joinable):
         super().__init__(output, field, config)
         self._settings: dict[str | None, _Settings] = {}
         self._films: dict[tuple[object, ...], Film] = {}
+        self._segment_frames: int | None = None
         self._told: set[str] = set()
         if isinstance(output.audio, str):
             check_sound_file(output.audio)
 
-    def begin(self, first: str, finished: Sequence[str] = ()) -> None:
+    def begin(self, first: str, segment_frames: int, finished: Sequence[str]) -> None:
+        self._segment_frames = segment_frames
         settings = self._settings_of(first)
         if not finished:
             return
@@ -82,9 +86,12 @@ class Video(Joinable):
         self._settings[self._key(first)] = _Settings(settings.source, display, Fraction(tags["RATE"]))
         if display != settings.display:
             self._warn(
-                f"An earlier framepipe began {self.output.path!r}, so it goes on in BT.709 with square pixels."
-                " To keep the source's matrix and shape, give --overwrite."
+                f"An earlier framepipe began '{self.output.path}', so it goes on in BT.709 with square"
+                " pixels. To keep the source's matrix and shape, give --overwrite."
             )
+
+    def at_once(self, frame_bytes: int) -> int:
+        return self._share(frame_bytes).at_once
 
     def check(self, timeline: Timeline) -> None:
         self._film(timeline)
@@ -96,7 +103,7 @@ class Video(Joinable):
         if output.units_per_meter or is_measurement(frames):
             if output.suffix != ".mkv" or output.codec not in (None, "ffv1") or frames.shape[1] != 1:
                 raise ConfigError(
-                    f"{self.field!r} holds measurements, which {output.path!r} cannot keep.",
+                    f"{self.field!r} holds measurements, which '{output.path}' cannot keep.",
                     "Write one channel to .mkv as ffv1; or, to watch it, write the result of colorize.",
                 )
             if output.bits == 10:
@@ -107,7 +114,7 @@ class Video(Joinable):
             return Packed((codes[:, 0],), checks)
         if output.bits == 10 and frames.dtype == torch.uint8 and rows[0].display.bits > 8:
             self._warn(
-                f"{self.field!r} is uint8, so {output.path!r} has only 8 bits' worth of its source's"
+                f"{self.field!r} is uint8, so '{output.path}' has only 8 bits' worth of its source's"
                 f" {rows[0].display.bits}." + " Set img.dtype: float16" * (batch.img.dtype == torch.uint8)
             )
         pixels, checks = pack_picture(frames, output.bits or 8)
@@ -133,9 +140,9 @@ class Video(Joinable):
             def add(frame: Frame, number: int) -> None:
                 nonlocal stream, count
                 picture = picture_of(frame.arrays[0], self.output)
-                stream = stream or self._start(container, picture, rate, self._settings_of(frame.file))
+                stream = stream or self._start(container, picture, rate, frame)
                 if _kind(picture) != _kind(stream.codec_context):
-                    raise self._changed(_kind(stream.codec_context), f"{_kind(picture)} at {frame.file!r}")
+                    raise self._changed(_kind(stream.codec_context), f"{_kind(picture)} at '{frame.file}'")
                 picture.pts = number
                 container.mux(stream.encode(picture))
                 count += 1
@@ -159,7 +166,7 @@ class Video(Joinable):
                 continue
             if loss:
                 self._warn(
-                    f"{self.output.path!r} {loss}, since the whole could not be written: {first_error}"
+                    f"'{self.output.path}' {loss}, since the whole could not be written: {first_error}"
                 )
             return
         assert first_error is not None
@@ -197,7 +204,7 @@ class Video(Joinable):
             except _FAULTS as error:
                 self._films[key] = Film()
                 self._warn(
-                    f"{self.output.path!r} has only its pictures, since the rest is unreadable: {error}"
+                    f"'{self.output.path}' has only its pictures, since the rest is unreadable: {error}"
                 )
         return self._films[key]
 
@@ -214,33 +221,40 @@ class Video(Joinable):
                 display = Display(pixel_aspect=display.pixel_aspect, matrix=display.matrix)
             self._settings[key] = _Settings(video, display)
             for loss in self._losses(display):
-                self._warn(f"{video!r} {loss}")
+                self._warn(f"'{video}' {loss}")
         return self._settings[key]
 
     def _losses(self, display: Display) -> Iterator[str]:
         path = self.output.path
         if display.interlaced:
-            yield f"is interlaced, and {path!r} is not, so motion will look combed. Deinterlace it first."
+            yield f"is interlaced, and '{path}' is not, so motion will look combed. Deinterlace it first."
         if display.colour.hdr and self.output.codec == "ffv1":
-            yield f"is HDR, which {path!r} loses as ffv1. To keep it, set codec: hevc and bits: 10"
+            yield f"is HDR, which '{path}' loses as ffv1. To keep it, set codec: hevc and bits: 10"
         elif display.colour.hdr and self.output.bits != 10:
-            yield f"is HDR, which shows bands in the 8 bits of {path!r}. Set bits: 10 and img.dtype: float16"
+            yield f"is HDR, which shows bands in the 8 bits of '{path}'. Set bits: 10 and img.dtype: float16"
         if display.dynamic_hdr:
-            yield f"has Dolby Vision or HDR10+ data, which {path!r} does not keep."
+            yield f"has Dolby Vision or HDR10+ data, which '{path}' does not keep."
         if display.matrix and not _CAN_ROTATE:
-            yield f"is shown turned, which {path!r} can only state with a newer PyAV. Or set upright: true"
+            yield f"is shown turned, which '{path}' can only state with a newer PyAV. Or set upright: true"
 
     def _start(
-        self, container: OutputContainer, picture: av.VideoFrame, rate: Fraction, settings: _Settings
+        self, container: OutputContainer, picture: av.VideoFrame, rate: Fraction, frame: Frame
     ) -> av.VideoStream:
+        settings, threads = self._settings_of(frame.file), self._share(frame.arrays[0].nbytes).threads
         rate = settings.version_1_rate or rate
         container.metadata["RATE"] = str(rate)
         if not settings.version_1_rate:
             container.metadata[_VERSION] = "2"
-        stream = add_encoder(container, self.output, settings.display, picture, rate)
+        stream = add_encoder(container, self.output, settings.display, picture, rate, threads)
         if stream.codec_context.name == "ffv1" and (aspect := settings.display.pixel_aspect) != 1:
-            self._warn(f"{settings.source!r} has a pixel aspect of {aspect}, which ffv1 does not keep here.")
+            self._warn(f"'{settings.source}' has a pixel aspect of {aspect}, which ffv1 does not keep here.")
         return stream
+
+    def _share(self, frame_bytes: int) -> Share:
+        limit = self.config.memory_limit if self.config and self.config.memory_limit != "auto" else 0
+        return share(
+            frame_bytes, self._segment_frames, usable_cores(), hevc=is_hevc(self.output), limit=limit
+        )
 
     def _warn(self, message: str) -> None:
         if message not in self._told:
@@ -288,7 +302,7 @@ class Video(Joinable):
 
     def _changed(self, before: str, after: str) -> OutputError:
         return OutputError(
-            f"{self.field!r} changes from {before} to {after}, so it does not fit {self.output.path!r}.",
+            f"{self.field!r} changes from {before} to {after}, so it does not fit '{self.output.path}'.",
             "Add a resize transform, or put {sequence} in the output's path.",
         )
 

@@ -198,11 +198,11 @@ def frames(folder, count):
 
 
 def sound_file(path, codec):
-    with av.open(str(film(path.with_name("tone.mkv"), sounds=[("flac", 48000, "stereo")]))) as source:
-        with av.open(str(path), "w") as container:
-            stream = container.add_stream(codec, rate=48000, layout="stereo")
-            for frame in [*source.decode(audio=0), None]:
-                container.mux(stream.encode(frame))
+    tone = film(path.with_name("tone.mkv"), sounds=[("flac", 48000, "stereo")])
+    with av.open(str(tone)) as source, av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, rate=48000, layout="stereo")
+        for frame in [*source.decode(audio=0), None]:
+            container.mux(stream.encode(frame))
     return path
 
 
