@@ -20,7 +20,7 @@ _REFERENCE = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d][\w.]*", re.DOTALL)
 _APPLIES_TO = {
     "units_per_meter": (".png", ".mkv"),
     "quality": (".jpg", ".jpeg"),
-    **dict.fromkeys(("codec", "crf", "preset", "bits", "fps", "audio"), VIDEO_SUFFIXES),
+    **dict.fromkeys(("codec", "crf", "preset", "bits", "encoder", "fps", "audio"), VIDEO_SUFFIXES),
     "segment_frames": (".npy", ".ply", *VIDEO_SUFFIXES),
 }
 
@@ -88,6 +88,8 @@ class Output(Model):
     """H.264 and HEVC: slower is smaller. Default: veryfast."""
     bits: Literal[8, 10] | None = None
     """H.264 and HEVC: bits a sample. HDR needs 10. Default: 8."""
+    encoder: Literal["cpu", "nvenc", "auto"] | None = None
+    """H.264 and HEVC: `auto` is NVENC where it passes a trial, else the CPU. Default: cpu."""
     fps: FrameRate | None = None
     """A constant frame rate, in place of the source's timing. Default where the source has none: 30."""
     audio: bool | str | None = Field(None, union_mode="left_to_right")
@@ -151,6 +153,8 @@ class Output(Model):
             raise ValueError(f"codec {self.codec} is lossy, so it cannot hold depth in units; use ffv1")
         if self.bits == 10 and (self.codec == "ffv1" or self.units_per_meter):
             raise ValueError("bits is for h264 and hevc; ffv1 holds pictures in 8 bits and depth in 16")
+        if self.encoder == "nvenc" and (self.codec == "ffv1" or self.units_per_meter):
+            raise ValueError("NVENC has no ffv1; leave out encoder")
         if isinstance(self.audio, str) and os.path.abspath(literal(self.audio)) == os.path.abspath(self.path):
             raise ValueError(f"{self.path!r} would replace the file that gives its sound; write to another")
         return self

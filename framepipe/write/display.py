@@ -43,6 +43,10 @@ class Colour:
     def hdr(self) -> bool:
         return self.transfer in _HDR_TRANSFERS
 
+    @property
+    def has_hdr_data(self) -> bool:
+        return bool(self.mastering or self.light_level)
+
 
 @dataclass(frozen=True)
 class Display:

@@ -1,19 +1,31 @@
 """The video encoders, and the options that each is opened with."""
 
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple, get_args
 
 import av
 import numpy as np
 from av.container import OutputContainer
 from numpy.typing import NDArray
 
-from framepipe.config.output import Output
+from framepipe.config.output import Output, Preset
 from framepipe.errors import OutputError
-from framepipe.write.display import Colour, Display
+from framepipe.write.display import Colour
 
 CRF, PRESET = 18, "veryfast"
 _LEAST_HEVC = 16
+_NVENC_PRESETS = dict(
+    zip(get_args(Preset), ("p1", "p2", "p4", "p4", "p5", "p5", "p6", "p7", "p7"), strict=True)
+)
+
+
+class Encoder(NamedTuple):
+    name: str
+    options: dict[str, str]
+    threads: int = 0
+    """0 leaves it to the encoder."""
+    pixel_format: str | None = None
+    """Where it does not take that of the packed frames."""
 
 
 def is_hevc(output: Output) -> bool:
@@ -43,45 +55,61 @@ def _deep_picture(pixels: NDArray[Any]) -> av.VideoFrame:
     return picture
 
 
+def is_lossless(picture: av.VideoFrame) -> bool:
+    return not picture.format.name.startswith("yuv")
+
+
+def ffv1(picture: av.VideoFrame) -> Encoder:
+    # Every frame a keyframe, so that it reads back in any order. Version 3 adds checksums and
+    # threads, but cannot slice a tiny picture.
+    version = {"level": "3", "slices": "16"} if min(picture.width, picture.height) >= 16 else {"level": "1"}
+    return Encoder("ffv1", {"g": "1", "color_range": "pc", **version})
+
+
+def on_cpu(output: Output, colour: Colour, picture: av.VideoFrame, threads: int) -> Encoder:
+    options = {"crf": f"{output.crf or CRF:g}", "preset": output.preset or PRESET, **_colour_tags(colour)}
+    if not is_hevc(output):
+        return Encoder("libx264", options | _x264(colour), threads=threads)
+    if min(picture.width, picture.height) < _LEAST_HEVC:
+        raise OutputError(
+            f"The frames are {picture.width}x{picture.height}, too small for '{output.path}'.",
+            f"HEVC needs {_LEAST_HEVC} pixels each way. Add a pad transform, or set codec: h264",
+        )
+    return Encoder("libx265", options | _x265(colour))
+
+
+def on_nvenc(output: Output, colour: Colour, gpu: int | None) -> Encoder:
+    quality = {"rc": "vbr", "cq": f"{output.crf or CRF:g}", "b": "0", "g": "250"}
+    options = {"preset": _NVENC_PRESETS[output.preset or PRESET], "gpu": "any" if gpu is None else str(gpu)}
+    return Encoder(
+        "hevc_nvenc" if is_hevc(output) else "h264_nvenc",
+        options | quality | _colour_tags(colour),
+        pixel_format="p010le" if output.bits == 10 else None,
+    )
+
+
 def add_encoder(
     container: OutputContainer,
-    output: Output,
-    display: Display,
+    encoder: Encoder,
     picture: av.VideoFrame,
     rate: Fraction,
-    threads: int,
+    pixel_aspect: Fraction,
 ) -> av.VideoStream:
     """A stream for pictures like this one."""
-    least = min(picture.width, picture.height)
-    if not picture.format.name.startswith("yuv"):
-        # Every frame a keyframe, so that it reads back in any order. Version 3 adds checksums and
-        # threads, but cannot slice a tiny picture.
-        encoder, options = "ffv1", {"g": "1", "color_range": "pc"}
-        options |= {"level": "3", "slices": "16"} if least >= 16 else {"level": "1"}
-    else:
-        hevc = is_hevc(output)
-        if hevc and least < _LEAST_HEVC:
-            raise OutputError(
-                f"The frames are {picture.width}x{picture.height}, too small for '{output.path}'.",
-                f"HEVC needs {_LEAST_HEVC} pixels each way. Add a pad transform, or set codec: h264",
-            )
-        encoder = "libx265" if hevc else "libx264"
-        options = {"crf": f"{output.crf or CRF:g}", "preset": output.preset or PRESET}
-        options |= _colour_tags(display.colour) | (_x265 if hevc else _x264)(display.colour)
-    if encoder not in av.codecs_available:
+    if encoder.name not in av.codecs_available:
         raise OutputError(
-            f"'{output.path}' needs the encoder {encoder}, which this build of PyAV lacks.",
+            f"This build of PyAV lacks the encoder {encoder.name}.",
             "Install PyAV's own wheel (pip install av), or choose another codec.",
         )
-    stream = container.add_stream(encoder, rate=rate, options=options)
+    stream = container.add_stream(encoder.name, rate=rate, options=encoder.options)
     assert isinstance(stream, av.VideoStream)
     context = stream.codec_context
-    context.width, context.height, context.pix_fmt = picture.width, picture.height, picture.format.name
-    if display.pixel_aspect != 1:
-        context.sample_aspect_ratio = display.pixel_aspect
+    context.width, context.height = picture.width, picture.height
+    context.pix_fmt = encoder.pixel_format or picture.format.name
+    if pixel_aspect != 1:
+        context.sample_aspect_ratio = pixel_aspect
     context.thread_type = "AUTO"  # PyAV's default, slices, is slower and larger
-    if encoder == "libx264":
-        context.thread_count = threads
+    context.thread_count = encoder.threads
     return stream
 
 

@@ -3,13 +3,14 @@
 import errno
 import heapq
 import math
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
+from typing import Literal
 
 import av
 import numpy as np
@@ -19,17 +20,16 @@ from av.stream import Disposition
 
 from framepipe.batch import Batch
 from framepipe.catalog.video.file import Packet, open_video
-from framepipe.config.output import Output
+from framepipe.config.output import Output, Preset
 from framepipe.config.schema import Config
 from framepipe.device.host import usable_cores
-from framepipe.errors import ConfigError, DecodeError, OutputError
+from framepipe.errors import ConfigError, DecodeError, DeviceError, OutputError
 from framepipe.write.budget import Share, share
 from framepipe.write.containers import open_output
-from framepipe.write.display import Colour, Display, display_of
-from framepipe.write.encoders import add_encoder, is_hevc, picture_of
+from framepipe.write.display import Display
+from framepipe.write.encoders import add_encoder, ffv1, is_hevc, is_lossless, on_cpu, on_nvenc, picture_of
 from framepipe.write.film import Film, check_sound_file, plan_film
 from framepipe.write.format import AddFrame, Joinable
-from framepipe.write.names import source_video, split_frame
 from framepipe.write.packing import (
     Frame,
     Packed,
@@ -39,56 +39,37 @@ from framepipe.write.packing import (
     pack_picture,
     pack_yuv420,
 )
+from framepipe.write.settings import CAN_ROTATE, ENCODER_TAG, Settings, SettingsByFile
 from framepipe.write.timeline import Timeline
 from framepipe.write.tracks import Timed
+from framepipe.write.trial import TRIAL_SIZE, why_it_fails
 
-_IN_SOURCE_COLOURS = ("img", "stereo")
 _FAULTS = (av.FFmpegError, ValueError, DecodeError)
-_CAN_ROTATE = hasattr(av.VideoStream, "set_display_matrix")
-_VERSION = "SEGMENT_VERSION"
-"""A segment without this tag is of version 1: BT.709 and square pixels, whatever the source."""
-
-
-@dataclass(frozen=True)
-class _Settings:
-    """What all the segments of one file must share."""
-
-    source: str | None
-    display: Display
-    version_1_rate: Fraction | None = None
-    """Set where the file began with segments of version 1, which new ones must then match."""
+_one_trial_at_a_time = threading.Lock()
 
 
 class Video(Joinable):
     """A segment is a Matroska file whose timestamps count frames; joining sets the real ones."""
 
-    def __init__(self, output: Output, field: str, config: Config | None = None) -> None:
+    def __init__(
+        self, output: Output, field: str, config: Config | None = None, *, on_trial: bool = False
+    ) -> None:
         super().__init__(output, field, config)
-        self._settings: dict[str | None, _Settings] = {}
-        self._films: dict[tuple[object, ...], Film] = {}
+        self._on_trial = on_trial
+        self._settings = SettingsByFile(output, field, config, self._warn)
+        self._films: dict[tuple[str, float], Film] = {}
         self._segment_frames: int | None = None
+        self._gpu: int | None = None
         self._told: set[str] = set()
         if isinstance(output.audio, str):
             check_sound_file(output.audio)
+        self._require_nvenc_if(output.encoder)
 
     def begin(self, first: str, segment_frames: int, finished: Sequence[str]) -> None:
         self._segment_frames = segment_frames
-        settings = self._settings_of(first)
-        if not finished:
-            return
-        with open_video(finished[0], probe=False) as container:
-            context, tags = container.streams.video[0].codec_context, container.metadata
-            if _VERSION in tags:
-                return
-            colour = Colour(primaries=context.color_primaries, transfer=context.color_trc)
-            colour = settings.display.colour if context.name == "ffv1" else colour
-        display = replace(settings.display, colour=colour, pixel_aspect=Fraction(1))
-        self._settings[self._key(first)] = _Settings(settings.source, display, Fraction(tags["RATE"]))
-        if display != settings.display:
-            self._warn(
-                f"An earlier framepipe began '{self.output.path}', so it goes on in BT.709 with square"
-                " pixels. To keep the source's matrix and shape, give --overwrite."
-            )
+        if finished:
+            self._settings.match(first, finished[0])
+        self._require_nvenc_if(self._settings[first].encoder)
 
     def at_once(self, frame_bytes: int) -> int:
         return self._share(frame_bytes).at_once
@@ -98,17 +79,18 @@ class Video(Joinable):
 
     def pack(self, batch: Batch) -> Packed:
         frames = frames_of(batch, self.field, (1, 3), "a video")
-        output = self.output
-        rows = [self._settings_of(file if isinstance(file, str) else file[0]) for file in batch.file]
+        output, self._gpu = self.output, frames.device.index
+        rows = [self._settings[file if isinstance(file, str) else file[0]] for file in batch.file]
         if output.units_per_meter or is_measurement(frames):
             if output.suffix != ".mkv" or output.codec not in (None, "ffv1") or frames.shape[1] != 1:
                 raise ConfigError(
                     f"{self.field!r} holds measurements, which '{output.path}' cannot keep.",
                     "Write one channel to .mkv as ffv1; or, to watch it, write the result of colorize.",
                 )
-            if output.bits == 10:
+            if output.bits == 10 or output.encoder == "nvenc":
                 raise ConfigError(
-                    f"{self.field!r} holds measurements, which take 16 bits.", "Leave out bits."
+                    f"{self.field!r} holds measurements, which take 16 bits of ffv1.",
+                    "Leave out bits and encoder.",
                 )
             codes, checks = pack_codes(frames, output.units_per_meter)
             return Packed((codes[:, 0],), checks)
@@ -135,14 +117,15 @@ class Video(Joinable):
         rate = min(rate, Fraction(480))  # so that each frame has a millisecond of its own
         with open_output(path, ".mkv") as container:
             stream: av.VideoStream | None = None
-            count = 0
+            count, kind = 0, ""
 
             def add(frame: Frame, number: int) -> None:
-                nonlocal stream, count
+                nonlocal stream, count, kind
                 picture = picture_of(frame.arrays[0], self.output)
-                stream = stream or self._start(container, picture, rate, frame)
-                if _kind(picture) != _kind(stream.codec_context):
-                    raise self._changed(_kind(stream.codec_context), f"{_kind(picture)} at '{frame.file}'")
+                if stream is None:
+                    stream, kind = self._start(container, picture, rate, frame), _kind(picture)
+                if _kind(picture) != kind:
+                    raise self._changed(kind, f"{_kind(picture)} at '{frame.file}'")
                 picture.pts = number
                 container.mux(stream.encode(picture))
                 count += 1
@@ -186,7 +169,7 @@ class Video(Joinable):
                 stream.codec_context.codec_tag = "hvc1"  # the only tag that Apple's players take
             if self.output.units_per_meter:
                 stream.metadata["units_per_meter"] = f"{self.output.units_per_meter:.17g}"
-            if (matrix := self._settings_of(timeline.first).display.matrix) and _CAN_ROTATE:
+            if (matrix := self._settings[timeline.first].display.matrix) and CAN_ROTATE:
                 stream.set_display_matrix(matrix)
             # Probing decodes a frame of each segment, and only FFV1 has more than one pixel format.
             packets = partial(self._packets, segments, probe=first.codec_context.name == "ffv1")
@@ -208,47 +191,49 @@ class Video(Joinable):
                 )
         return self._films[key]
 
-    def _key(self, file: str) -> str | None:
-        """A file for each sequence goes by its own source, and one file for all by the first."""
-        path, number = split_frame(file)
-        return path if self.output.per_sequence and number is not None else None
-
-    def _settings_of(self, file: str) -> _Settings:
-        if (key := self._key(file)) not in self._settings:
-            video = source_video(file)
-            display = display_of(video, self.config) if video else Display()
-            if self.field not in _IN_SOURCE_COLOURS:
-                display = Display(pixel_aspect=display.pixel_aspect, matrix=display.matrix)
-            self._settings[key] = _Settings(video, display)
-            for loss in self._losses(display):
-                self._warn(f"'{video}' {loss}")
-        return self._settings[key]
-
-    def _losses(self, display: Display) -> Iterator[str]:
-        path = self.output.path
-        if display.interlaced:
-            yield f"is interlaced, and '{path}' is not, so motion will look combed. Deinterlace it first."
-        if display.colour.hdr and self.output.codec == "ffv1":
-            yield f"is HDR, which '{path}' loses as ffv1. To keep it, set codec: hevc and bits: 10"
-        elif display.colour.hdr and self.output.bits != 10:
-            yield f"is HDR, which shows bands in the 8 bits of '{path}'. Set bits: 10 and img.dtype: float16"
-        if display.dynamic_hdr:
-            yield f"has Dolby Vision or HDR10+ data, which '{path}' does not keep."
-        if display.matrix and not _CAN_ROTATE:
-            yield f"is shown turned, which '{path}' can only state with a newer PyAV. Or set upright: true"
-
     def _start(
         self, container: OutputContainer, picture: av.VideoFrame, rate: Fraction, frame: Frame
     ) -> av.VideoStream:
-        settings, threads = self._settings_of(frame.file), self._share(frame.arrays[0].nbytes).threads
+        settings = self._settings[frame.file]
+        lossless = is_lossless(picture)
+        nvenc = not lossless and self._takes_nvenc(settings, picture.width, picture.height)
         rate = settings.version_1_rate or rate
         container.metadata["RATE"] = str(rate)
         if not settings.version_1_rate:
-            container.metadata[_VERSION] = "2"
-        stream = add_encoder(container, self.output, settings.display, picture, rate, threads)
-        if stream.codec_context.name == "ffv1" and (aspect := settings.display.pixel_aspect) != 1:
+            container.metadata[ENCODER_TAG] = "nvenc" if nvenc else "cpu"
+        if lossless and (aspect := settings.display.pixel_aspect) != 1:
             self._warn(f"'{settings.source}' has a pixel aspect of {aspect}, which ffv1 does not keep here.")
-        return stream
+        if lossless:
+            encoder = ffv1(picture)
+        elif nvenc:
+            encoder = on_nvenc(self.output, settings.display.colour, self._gpu)
+        else:
+            threads = self._share(frame.arrays[0].nbytes).threads
+            encoder = on_cpu(self.output, settings.display.colour, picture, threads)
+        return add_encoder(container, encoder, picture, rate, settings.display.pixel_aspect)
+
+    def _require_nvenc_if(self, encoder: str | None) -> None:
+        """Before any work, when the frames' size is not yet known."""
+        if encoder == "nvenc":
+            self._takes_nvenc(Settings(None, Display(), encoder), *TRIAL_SIZE)
+
+    def _takes_nvenc(self, settings: Settings, width: int, height: int) -> bool:
+        if settings.encoder == "cpu" or self._on_trial:
+            return self._on_trial
+        output = self.output
+        if settings.encoder == "auto" and settings.display.colour.has_hdr_data:
+            reason: str | None = "it would lose the source's mastering and light-level data"
+        else:
+            with _one_trial_at_a_time:
+                reason = why_no_nvenc(is_hevc(output), output.bits, output.preset, width, height)
+        if reason and settings.encoder == "nvenc":
+            raise DeviceError(
+                f"'{output.path}' needs NVENC, but {reason}.",
+                "Set encoder: auto or cpu. A run that NVENC began can only be resumed with it.",
+            )
+        if reason:
+            self._warn(f"'{output.path}' is encoded on the CPU and not by NVENC, since {reason}.")
+        return not reason
 
     def _share(self, frame_bytes: int) -> Share:
         limit = self.config.memory_limit if self.config and self.config.memory_limit != "auto" else 0
@@ -305,6 +290,15 @@ class Video(Joinable):
             f"{self.field!r} changes from {before} to {after}, so it does not fit '{self.output.path}'.",
             "Add a resize transform, or put {sequence} in the output's path.",
         )
+
+
+@cache
+def why_no_nvenc(
+    hevc: bool, bits: Literal[8, 10] | None, preset: Preset | None, width: int, height: int
+) -> str | None:
+    """The size counts: NVENC has a least and a greatest, which depend on the GPU and the codec."""
+    output = Output(path="trial.mp4", codec="hevc" if hevc else "h264", bits=bits, preset=preset)
+    return why_it_fails(Video(output, "img", on_trial=True), width, height)
 
 
 def _kind(picture: av.VideoFrame | av.VideoCodecContext) -> str:

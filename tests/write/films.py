@@ -14,6 +14,9 @@ from framepipe.run import run
 
 FPS = 25
 STEREO = ("aac", 48000, "stereo")
+GREEN = (138, 89, 71)
+HDR = {"color_primaries": "bt2020", "color_trc": "smpte2084", "colorspace": "bt2020nc"}
+MASTERING = "G(13250,34500)B(7500,3000)R(34000,16000)WP(15635,16450)L(10000000,50)"
 
 
 def film(path, seconds=2, *, sounds=(), start=0, video="libx264", picture=None, prepare=None, **keys):
@@ -50,6 +53,23 @@ def _sound(number, rate, layout, start):
     frame = av.AudioFrame.from_ndarray(packed[None], "flt", layout)
     frame.rate, frame.time_base, frame.pts = rate, Fraction(1, rate), round(start * rate) + int(samples[0])
     return frame
+
+
+def flat(path, codes=GREEN, size=(96, 64), pix_fmt="yuv420p", seconds=0.08, **keys):
+    def picture():
+        frame = av.VideoFrame(*size, pix_fmt)
+        for plane, code in zip(frame.planes, codes, strict=True):
+            np.frombuffer(plane, "<u2" if "10" in pix_fmt else "u1")[:] = code
+        return frame
+
+    return film(path, seconds, picture=picture, size=size, pix_fmt=pix_fmt, **keys)
+
+
+def hdr_film(path, codes=(501, 470, 563)):
+    parameters = f"log-level=none:lossless=1:master-display={MASTERING}:max-cll=1000,400"
+    return flat(
+        path, codes, (96, 64), "yuv420p10le", 0.2, video="libx265", **HDR, **{"x265-params": parameters}
+    )
 
 
 def joined(path, *parts):

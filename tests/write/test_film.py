@@ -16,25 +16,12 @@ from framepipe.convert.yuv import RED_AND_BLUE
 from framepipe.run import run
 from framepipe.write import Writer
 from framepipe.write.packing import pack_picture, pack_yuv420
+from framepipe.write.settings import CAN_ROTATE
 from framepipe.write.subtitles import CAN_CONVERT
-from tests.write.films import STEREO, convert, ffmpeg, film, frame_times
+from tests.write.films import GREEN, STEREO, convert, ffmpeg, film, flat, frame_times, hdr_film
 
-GREEN = (138, 89, 71)
-HDR = {"color_primaries": "bt2020", "color_trc": "smpte2084", "colorspace": "bt2020nc"}
-MASTERING = "G(13250,34500)B(7500,3000)R(34000,16000)WP(15635,16450)L(10000000,50)"
 HAS_CHAPTERS = hasattr(av.container.OutputContainer, "set_chapters")
-CAN_ROTATE = hasattr(av.VideoStream, "set_display_matrix")
 both = pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
-
-
-def flat(path, codes=GREEN, size=(96, 64), pix_fmt="yuv420p", seconds=0.08, **keys):
-    def picture():
-        frame = av.VideoFrame(*size, pix_fmt)
-        for plane, code in zip(frame.planes, codes, strict=True):
-            np.frombuffer(plane, "<u2" if "10" in pix_fmt else "u1")[:] = code
-        return frame
-
-    return film(path, seconds, picture=picture, size=size, pix_fmt=pix_fmt, **keys)
 
 
 def codes_and_tags(path, number=0):
@@ -117,13 +104,6 @@ def test_sequences_in_one_batch_keep_their_matrices_or_share_the_first(tmp_path)
     assert codes_and_tags(tmp_path / "b.mp4") == (pytest.approx(GREEN, abs=1), (1, 1, 1))
     back = Pipeline(img=tmp_path / "all.mp4", device="cpu").fetch(range(4)).img
     assert (back.int() - pipe.fetch(range(4)).img).abs().max() <= 3
-
-
-def hdr_film(path, codes=(501, 470, 563)):
-    parameters = f"log-level=none:lossless=1:master-display={MASTERING}:max-cll=1000,400"
-    return flat(
-        path, codes, (96, 64), "yuv420p10le", 0.2, video="libx265", **HDR, **{"x265-params": parameters}
-    )
 
 
 def hdr_data(path):
