@@ -190,7 +190,7 @@ def _resolve_output(output: Any, folder: str) -> Any:
         output = {"path": output}
     if not isinstance(output, Mapping):
         return output
-    if _is_path(audio := output.get("audio")):
+    if _is_path(audio := output.get("audio", "")):
         output = {**output, "audio": os.path.abspath(os.path.join(folder, os.path.expanduser(audio)))}
     if not isinstance(output.get("path"), str | os.PathLike):
         return output

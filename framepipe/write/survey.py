@@ -68,6 +68,7 @@ def survey(
 def _decode(packet: Packet, found: Survey) -> None:
     with suppress(av.FFmpegError):
         for frame in packet.decode():
+            assert isinstance(frame, av.AudioFrame)
             found.formats[frame.layout.name, frame.sample_rate] = None
         if len(found.samples) < _SAMPLES:
             found.samples.append(packet)

@@ -38,7 +38,10 @@ def why_it_fails(video: Joinable, width: int, height: int) -> str | None:
             with open_video(joined) as container:
                 errors = [_error(frame, number) for number, frame in enumerate(container.decode(video=0))]
     except (Error, av.FFmpegError, OSError, ValueError) as error:
-        return f"a trial at {width}x{height} failed ({str(error).splitlines()[0]})"
+        cause = str(error).splitlines()[0]
+        if isinstance(error, av.FFmpegError):  # its own words, such as "Operation not permitted", mislead
+            cause = f"FFmpeg's error {error.errno}: the GPU, its driver or this size is not supported"
+        return f"a trial at {width}x{height} failed ({cause})"
     if len(errors) != count or max(errors) > _TOLERANCE:
         return f"a trial at {width}x{height} gave back other pictures than it was given"
     return None

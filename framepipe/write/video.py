@@ -297,7 +297,9 @@ def why_no_nvenc(
     hevc: bool, bits: Literal[8, 10] | None, preset: Preset | None, width: int, height: int
 ) -> str | None:
     """The size counts: NVENC has a least and a greatest, which depend on the GPU and the codec."""
-    output = Output(path="trial.mp4", codec="hevc" if hevc else "h264", bits=bits, preset=preset)
+    output = Output.model_validate(
+        {"path": "trial.mp4", "codec": "hevc" if hevc else "h264", "bits": bits, "preset": preset}
+    )
     return why_it_fails(Video(output, "img", on_trial=True), width, height)
 
 

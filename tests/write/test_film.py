@@ -229,7 +229,8 @@ def subtitles(path):
     with av.open(str(path)) as container:
         packets = [each for each in container.demux(subtitles=0) if each.size > 2]
         times = [
-            (float(each.pts * each.time_base), float(each.duration * each.time_base)) for each in packets
+            (float(each.pts * each.time_base), float((each.duration or 0) * each.time_base))
+            for each in packets
         ]
         return container.streams.subtitles[0].language, times, b"".join(map(bytes, packets))
 
@@ -260,6 +261,19 @@ def test_chapters_and_the_title_are_kept(name, codec, suffix, subtitled):
                 for each in container.chapters()
             ]
             assert found == [("Two", 0.5), ("Three", 1.2)]
+
+
+@pytest.mark.skipif(not hasattr(av.container.OutputContainer, "add_mux_stream"), reason="needs a newer PyAV")
+def test_picture_subtitles_stay_in_matroska_and_are_missed_elsewhere(tmp_path):
+    def add(container, stream, sounds):
+        packet = av.Packet(b"\x80\0\0")  # the end of a display set
+        packet.stream, packet.time_base = container.add_mux_stream("hdmv_pgs_subtitle"), Fraction(1, 10)
+        packet.pts = packet.dts = 5
+        container.mux(packet)
+
+    source = film(tmp_path / "in.mkv", 1, prepare=add)
+    assert subtitles(convert(source, ".mkv", start=5)[0])[1:] == ([(0.3, 0)], b"\x80\0\0")
+    assert "does not take hdmv_pgs_subtitle. To keep it as it is, write .mkv" in convert(source, ".mp4")[1]
 
 
 def test_fonts_stay_in_matroska_and_are_missed_elsewhere(subtitled, tmp_path):
