@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable
 from difflib import get_close_matches
+from functools import lru_cache
 from pathlib import PurePath
 
 from framepipe import storage
@@ -51,6 +52,13 @@ def expand(pattern: str) -> tuple[list[str], list[str]]:
         files = [file for each, _ in found for file in each]
         folders = [folder for _, each in found for folder in each]
     return list(dict.fromkeys(files)), list(dict.fromkeys(folders))
+
+
+def name_fits(part: str, name: str) -> bool:
+    """Whether one part of a pattern would match a file or folder of this name, if there were one."""
+    if not is_pattern(part):
+        return os.path.normcase(part) == os.path.normcase(name)
+    return bool(_tidy([name])) and any(fits(name) for fits in _readings(part))
 
 
 def not_found(key: str, path: str, *advice: str) -> ConfigError:
@@ -101,6 +109,11 @@ def _matches(folder: str, part: str) -> tuple[list[str], list[str]]:
             break
     lead = os.path.join(folder, "")
     return [lead + name for name in files], [lead + name for name in folders]
+
+
+@lru_cache(64)
+def _readings(part: str) -> list[Callable[[str], object]]:
+    return [_matcher(each) for each in (part.replace("[", "[[]"), part)]
 
 
 def _matcher(part: str) -> Callable[[str], object]:

@@ -13,6 +13,7 @@ from framepipe.catalog.fingerprint import Fingerprint
 from framepipe.catalog.list_file import LIST_SUFFIXES, listing_from, listings_from
 from framepipe.catalog.listing import Listing, list_stream, of_paths
 from framepipe.catalog.names import shared_length
+from framepipe.catalog.own_output import OwnOutput
 from framepipe.catalog.pairing import Rows, pair_streams
 from framepipe.catalog.patterns import expand, not_found, some
 from framepipe.catalog.recording import RECORDING_SUFFIXES
@@ -44,13 +45,14 @@ class Sequence:
 
 def find_sequences(config: Config, findings: Findings) -> Iterator[Sequence]:
     """A sequence for each root; or for each clip, where `img` names several."""
-    roots, listed = _roots(config, findings), []
+    own = OwnOutput(config)
+    roots, listed = _roots(config, own, findings), []
     for root, name in zip(roots, _root_names(roots), strict=True):
         with findings.noting():
             clip = None
             if storage.is_file(root):
                 clip, root, name = root, os.path.dirname(root), os.path.splitext(name)[0]
-            listings, aligned = _list_root(root, clip, config, findings)
+            listings, aligned = _list_root(root, clip, config, own, findings)
             if clip and "img" in listings and listings["img"].paths != [clip]:
                 raise ConfigError(f"root: '{clip}' is a file, and img doesn't match it", _ROOT_IS_A_FOLDER)
             if len(listings) == len(config.streams):
@@ -87,10 +89,10 @@ def without_absent(config: Config) -> Config:
     return config.model_copy(update={"extra": extra})
 
 
-def _roots(config: Config, findings: Findings) -> list[str]:
+def _roots(config: Config, own: OwnOutput, findings: Findings) -> list[str]:
     roots = []
     for path in config.roots:
-        files, folders = expand(path)
+        files, folders = map(own.others, expand(path))
         # A recording that holds every stream may stand in for its folder.
         videos = [file for file in files if os.path.splitext(file)[1].lower() in VIDEO_SUFFIXES]
         videos = [each for each in videos if each[-4:].lower() not in LAST_RESORT_SUFFIXES] or videos
@@ -110,7 +112,7 @@ def _root_names(roots: list[str]) -> list[str]:
 
 
 def _list_root(
-    root: str, clip: str | None, config: Config, findings: Findings
+    root: str, clip: str | None, config: Config, own: OwnOutput, findings: Findings
 ) -> tuple[dict[str, Listing], frozenset[str]]:
     from_list = listings_from(config.pair.list, root, config, findings) if config.pair.list else {}
     listings = {}
@@ -124,7 +126,7 @@ def _list_root(
             elif clip and clip in expand(absolute(path, root))[0]:
                 listings[name] = of_paths(name, stream, clip, [clip])
             else:
-                listings[name] = list_stream(name, stream, root, findings.warn)
+                listings[name] = own.without(list_stream(name, stream, root, findings.warn))
     return listings, frozenset(from_list)
 
 

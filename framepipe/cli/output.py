@@ -9,12 +9,12 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
-from traceback import print_exception
+from traceback import format_exception
 from typing import Any, TextIO
 
 import typer
 
-from framepipe.errors import ConfigError
+from framepipe.errors import ConfigError, printable
 
 FAULT, WRONG_CALL = 1, 2
 
@@ -24,14 +24,14 @@ _real_stdout: ContextVar[TextIO] = ContextVar("real_stdout")
 def report(result: Mapping[str, Any], text: str, *, as_json: bool) -> None:
     """Print a command's result: `text` for people, or `result` for scripts."""
     print(
-        json.dumps(_plain(result), indent=2, default=str) if as_json else text,
+        json.dumps(_plain(result), indent=2, default=str) if as_json else printable(text),
         file=_real_stdout.get(sys.stdout),
     )
 
 
 def print_file(text: str) -> None:
     """Print text that may be redirected into a file, which framepipe will read back as UTF-8."""
-    typer.echo(text if sys.stdout.isatty() else text.encode(errors="backslashreplace"), nl=False)
+    typer.echo(printable(text) if sys.stdout.isatty() else text.encode(errors="backslashreplace"), nl=False)
 
 
 @contextmanager
@@ -47,7 +47,7 @@ def only_the_result_on_stdout() -> Iterator[None]:
 
 def note(text: str) -> None:
     """Say something that is no part of the result."""
-    print(text, file=sys.stderr)
+    print(printable(text), file=sys.stderr)
 
 
 @contextmanager
@@ -81,9 +81,15 @@ def exit_status(error: Exception) -> int:
 
 def show_error(error: BaseException, *, traceback: bool) -> None:
     if traceback:
-        print_exception(error)
+        note("".join(format_exception(error)).rstrip())
     else:
-        note("\n  ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())]))
+        # An OSError's own text would double a Windows path's backslashes.
+        text = (
+            f"{error.strerror}: '{error.filename}'"
+            if isinstance(error, OSError) and error.filename
+            else error
+        )
+        note("\n  ".join([f"{type(error).__name__}: {text}", *getattr(error, "__notes__", ())]))
 
 
 @contextmanager

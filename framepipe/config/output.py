@@ -1,5 +1,6 @@
 """The keys that `framepipe run` acts on: `process` and `output`. Nothing here imports a processor."""
 
+import hashlib
 import os
 import re
 import string
@@ -16,6 +17,7 @@ PLACEHOLDERS = ("name", "index", "sequence")
 VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv")
 SUFFIXES = (".png", ".jpg", ".jpeg", ".exr", ".npy", ".ply", *VIDEO_SUFFIXES)
 
+_LONGEST_NAME = 255
 _REFERENCE = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d][\w.]*", re.DOTALL)
 _APPLIES_TO = {
     "units_per_meter": (".png", ".mkv"),
@@ -47,7 +49,7 @@ def _check_step(step: Any) -> Any:
         )
     if not (callable(use) or use in BUILT_IN or (isinstance(use, str) and _REFERENCE.fullmatch(use))):
         raise ValueError(
-            f"{use!r} is no processor; use {', '.join(BUILT_IN)}, file.py:function or module:function"
+            f"'{use}' is no processor; use {', '.join(BUILT_IN)}, file.py:function or module:function"
         )
     return {use: dict(options)} if options else use
 
@@ -110,6 +112,15 @@ class Output(Model):
     def per_sequence(self) -> bool:
         return "sequence" in _placeholders(self.path)
 
+    @property
+    def folder(self) -> str:
+        return split_pattern(self.path)[0]
+
+    @property
+    def record_folder(self) -> str:
+        """Where a run keeps what it needs to resume."""
+        return record_folder(*split_pattern(self.path))
+
     @model_validator(mode="before")
     @classmethod
     def _from_bare_path(cls, value: Any) -> Any:
@@ -123,14 +134,19 @@ class Output(Model):
             return path
         try:
             unknown = _placeholders(path) - set(PLACEHOLDERS)
-            if not unknown:
+            absurd = [spec for _, _, spec, _ in string.Formatter().parse(path) if _is_absurd(spec or "")]
+            if not (unknown or absurd):
                 path.format(name="", index=0, sequence="")
         except (ValueError, LookupError) as error:
-            raise ValueError(f"{path!r} is no pattern ({error}); write {{{{ and }}}} for braces") from None
+            raise ValueError(f"'{path}' is no pattern ({error}); write {{{{ and }}}} for braces") from None
         if unknown:
-            raise ValueError(f"{path!r} has {{{min(unknown)}}}; use {{name}}, {{index}} or {{sequence}}")
+            raise ValueError(f"'{path}' has {{{min(unknown)}}}; use {{name}}, {{index}} or {{sequence}}")
+        if absurd:
+            raise ValueError(f"'{path}' has the format :{absurd[0]}, which gives no name; use one like :06d")
+        if "\0" in path:
+            raise ValueError(f"'{path}' holds a null character, which no name can")
         if _suffix(path) not in SUFFIXES:
-            raise ValueError(f"{path!r} must end in one of {', '.join(SUFFIXES)}")
+            raise ValueError(f"'{path}' must end in one of {', '.join(SUFFIXES)}")
         return path
 
     @field_validator("audio", mode="before")
@@ -144,11 +160,11 @@ class Output(Model):
     def _check_keys(self) -> "Output":
         for key, suffixes in _APPLIES_TO.items():
             if getattr(self, key) is not None and self.suffix not in suffixes:
-                raise ValueError(f"{key} is for {', '.join(suffixes)}, not for {self.path!r}")
+                raise ValueError(f"{key} is for {', '.join(suffixes)}, not for '{self.path}'")
         if self.suffix in VIDEO_SUFFIXES and self.per_sample:
-            raise ValueError(f"{self.path!r} would be a video per frame; take out {{name}} and {{index}}")
+            raise ValueError(f"'{self.path}' would be a video per frame; take out {{name}} and {{index}}")
         if self.codec == "ffv1" and self.suffix != ".mkv":
-            raise ValueError(f"codec ffv1 needs a path that ends in .mkv, not {self.path!r}")
+            raise ValueError(f"codec ffv1 needs a path that ends in .mkv, not '{self.path}'")
         if self.units_per_meter and self.codec not in (None, "ffv1"):
             raise ValueError(f"codec {self.codec} is lossy, so it cannot hold depth in units; use ffv1")
         if self.bits == 10 and (self.codec == "ffv1" or self.units_per_meter):
@@ -156,7 +172,7 @@ class Output(Model):
         if self.encoder == "nvenc" and (self.codec == "ffv1" or self.units_per_meter):
             raise ValueError("NVENC has no ffv1; leave out encoder")
         if isinstance(self.audio, str) and os.path.abspath(literal(self.audio)) == os.path.abspath(self.path):
-            raise ValueError(f"{self.path!r} would replace the file that gives its sound; write to another")
+            raise ValueError(f"'{self.path}' would replace the file that gives its sound; write to another")
         return self
 
 
@@ -210,6 +226,26 @@ def _is_path(audio: Any) -> bool:
 def literal(path: str) -> str:
     """The output pattern that means exactly this path, whatever braces it has."""
     return path.replace("{", "{{").replace("}", "}}")
+
+
+def split_pattern(path: str) -> tuple[str, str]:
+    """The deepest folder that is the same for all samples, and the rest of the pattern."""
+    fixed = ""
+    for text, placeholder, _, _ in string.Formatter().parse(path):
+        fixed += text
+        if placeholder is not None:
+            break
+    folder = os.path.dirname(fixed)
+    return os.path.abspath(folder), os.path.normpath(path.removeprefix(literal(folder))).lstrip(os.sep)
+
+
+def record_folder(folder: str, tail: str) -> str:
+    return os.path.join(folder, ".framepipe", hashlib.sha256(os.fsencode(tail)).hexdigest()[:12])
+
+
+def _is_absurd(spec: str) -> bool:
+    """Whether a placeholder's format is nested, makes a character of a number, or is wider than any name."""
+    return "{" in spec or spec.endswith("c") or any(int(n) > _LONGEST_NAME for n in re.findall(r"\d+", spec))
 
 
 def _suffix(path: str) -> str:

@@ -21,6 +21,7 @@ from framepipe.process.colormap import Colorize
 from framepipe.process.geometry import Normals, Points
 from framepipe.process.parallax import Stereo
 from framepipe.process.user_code import find, source_file
+from framepipe.transforms.join import first_file
 
 BUILT_IN: dict[str, Any] = {"colorize": Colorize, "normals": Normals, "points": Points, "stereo": Stereo}
 _METRIC_ENCODINGS = ("disparity", "log")
@@ -83,7 +84,7 @@ class _Step:
             raise
         except (Exception, SystemExit) as error:  # or sys.exit() would end an unfinished run as a success
             raise Error(
-                f"Processor {self.name} failed on the batch that starts at {batch.file[0]!r}.",
+                f"Processor {self.name} failed on the batch that starts at '{first_file(batch)}'.",
                 f"{type(error).__name__}: {error}",
                 "Add --debug to see where.",
             ) from error

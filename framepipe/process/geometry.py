@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 from framepipe.batch import Batch
 from framepipe.errors import ConfigError
 from framepipe.process.depth import depth_of
-from framepipe.process.pictures import nearest, to_uint8
+from framepipe.process.pictures import colours, nearest, to_uint8
 from framepipe.transforms.lens import Cameras, depth_cameras, image_cameras, rays
 
 Space = Literal["auto", "camera", "world"]
@@ -104,7 +104,7 @@ class Points:
         seen = points(depth, intrinsics, to_img, distortion=distortion, is_fisheye=is_fisheye)
         if distortion is not None:
             valid = valid & seen[..., :1, :, :].isfinite()
-        img = to_uint8(batch.img)
+        img = colours(batch.img, "points", only_warn=True)
         fields = {
             "points": (seen if pose is None else _moved(seen, pose)).where(valid, 0),
             "points_color": nearest(img, depth.shape[-2:])

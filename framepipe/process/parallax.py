@@ -15,7 +15,7 @@ from torch.nn.functional import max_pool1d
 from framepipe.batch import Batch
 from framepipe.errors import ConfigError
 from framepipe.process.depth import Ranged, depth_of
-from framepipe.process.pictures import nearest, to_uint8
+from framepipe.process.pictures import colours, nearest
 
 Layout = Literal["side_by_side", "top_bottom", "anaglyph"]
 
@@ -37,7 +37,7 @@ def stereo(
     """
     size = img.shape[-2:]
     known = disparity.isfinite() if valid is None else disparity.isfinite() & valid
-    parts = (to_uint8(img), nearest(disparity.float(), size), nearest(known, size))
+    parts = (colours(img, "stereo"), nearest(disparity.float(), size), nearest(known, size))
     at_once = max(1, _PIXELS_AT_ONCE // size.numel()) if img.is_cuda else 1
     groups = (part.reshape(-1, *part.shape[-3:]).split(at_once) for part in parts)
     views = torch.cat([_arrange(*_eyes(*group), layout) for group in zip(*groups, strict=True)])

@@ -1,9 +1,36 @@
 """Small conversions that processors and writers share. Each is exact on every device."""
 
+import warnings
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+
+from framepipe.errors import ConfigError
+from framepipe.transforms.normalized import is_normalized
+
+OVERSHOOT = 0.25
+"""Models overshoot 0..1 a little, and that is clamped. Further out, the values are in another range."""
+_REMEDY = "Take normalize out of transforms; if a model needs it, normalize in that model's processor."
+
+
+def refuse_normalized(picture: Tensor, user: str, *, only_warn: bool = False) -> None:
+    if is_normalized(picture):
+        fault = f"{user} takes colours from 0 to 1, but normalize has changed them."
+        if not (only_warn or picture.is_inference()):
+            raise ConfigError(fault, _REMEDY)
+        warnings.warn(f"{fault} {_REMEDY}", stacklevel=1)
+
+
+def colours(picture: Tensor, user: str, *, only_warn: bool = False) -> Tensor:
+    """`to_uint8`, but not silently of floats that are no colours. For floats, it waits for the device."""
+    refuse_normalized(picture, user, only_warn=only_warn)
+    doubtful = picture.is_floating_point() and not is_normalized(picture)
+    if doubtful and ((picture < -OVERSHOOT) | (picture > 1 + OVERSHOOT)).any():
+        warnings.warn(
+            f"{user} takes colours from 0 to 1, and cuts off the rest. Scale them first.", stacklevel=1
+        )
+    return to_uint8(picture)
 
 
 def to_uint8(picture: Tensor) -> Tensor:

@@ -33,7 +33,7 @@ def find(reference: str) -> Any:
 def _import_file(path: str) -> ModuleType:
     if not os.path.isfile(path):
         raise ConfigError(
-            f"process names {path!r}, which does not exist.", "It is relative to the YAML file."
+            f"process names '{path}', which does not exist.", "It is relative to the YAML file."
         )
     with open(path, "rb") as file:
         source = file.read()

@@ -1,38 +1,38 @@
-"""A run's three steps: `start` and `finish` happen once, and `work` on any number of processes."""
+"""A run's three steps: `started` and `finish` happen once, and `work` on any number of processes."""
 
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from framepipe.batch import Batch
 from framepipe.config.output import VIDEO_SUFFIXES
 from framepipe.device.host import free_memory, usable_cores
 from framepipe.device.transfer import wait
-from framepipe.errors import DecodeError, OutputError
+from framepipe.errors import DecodeError
 from framepipe.loader.pipeline import Pipeline
 from framepipe.process.chain import Chain
-from framepipe.run.description import describe, differences
+from framepipe.run.inputs import Inputs
 from framepipe.run.samples import Samples
+from framepipe.run.start import start
 from framepipe.run.targets import FileWork, JoinedWork, target_for
 from framepipe.schedule.ranks import local_ranks
 from framepipe.write.background import Background
 from framepipe.write.budget import WAITING
-from framepipe.write.names import Guard
 
 Advance = Callable[[int], None]
 """Told how many more samples have been through the processors."""
 
 _MOST_WAITING = 3 << 29
 """Bytes of frames before the encoders. Segments only overlap as far as their frames can wait."""
-_CALIBRATION_SAMPLES = 8
-_BOTH_WAYS = "Give --resume to finish the run that wrote it, or --overwrite to start again."
 
 
 @dataclass
@@ -70,6 +70,7 @@ class Job:
         self._targets = [target_for(key, each, self.samples) for key, each in pipeline.config.output.items()]
         self._chain: Chain | None = None
         self._calibrated = False
+        self._left_out: set[int] = set()
 
     def load(self) -> Chain:
         """Import and make the processors."""
@@ -77,36 +78,15 @@ class Job:
             self._chain = Chain(self.pipeline.config, self.pipeline.device)
         return self._chain
 
-    def start(self, *, resume: bool, overwrite: bool) -> None:
-        """Refuse what would lose something. Nothing is written until every output has passed."""
-        if not self._targets:
-            return
-        guard, description, fresh = Guard(self.pipeline), describe(self.pipeline), []
-        for target in self._targets:
-            existing = [path for path, file in target.claims() if guard.claim(path, target.key, file)]
-            if overwrite or not (existing or target.record.has_segments()):
-                fresh.append(target)
-                continue
-            pattern = self.pipeline.config.output[target.key].path
-            more = f", with {len(existing) - 1} more files" if len(existing) > 1 else ""
-            found = f"{existing[0]!r} exists already{more}" if existing else f"{pattern!r} is partly written"
-            if not resume:
-                raise OutputError(f"{found}.", _BOTH_WAYS)
-            if (before := target.record.read()) is None:
-                raise OutputError(
-                    f"{found}, but there is no record of a run to --resume.",
-                    "Give --overwrite to replace it.",
-                )
-            if changes := list(differences(before, description)):
-                raise OutputError(
-                    f"The pipeline has changed since it began to write {pattern!r}.",
-                    *changes[:8],
-                    "Change it back to --resume, or give --overwrite to start again.",
-                )
-        for target in fresh:
-            target.record.start(description)
-        for target in self._targets:
-            target.check()
+    @contextmanager
+    def started(self, *, resume: bool, overwrite: bool) -> Iterator[None]:
+        """Have the outputs to this run alone, with their records ready. One process of a run does this."""
+        with ExitStack() as locks:
+            if self._targets:
+                self._left_out = start(self._inputs, self._targets, locks, resume=resume, overwrite=overwrite)
+            for target in self._targets:
+                target.check()
+            yield
 
     def pending(self, chunks: list[range]) -> list[int]:
         """How many samples of each chunk some output still lacks."""
@@ -121,7 +101,7 @@ class Job:
         config = self.pipeline.config
         if not self._targets:
             return self.consume(
-                self.pipeline.batches(index for chunk in chunks for index in chunk), [], advance
+                self.pipeline.batches(index for chunk in chunks for index in chunk), None, advance
             )
         most = (
             WAITING
@@ -139,9 +119,9 @@ class Job:
             for work in works:
                 stack.callback(work.clean_up)
             try:
-                report = self.consume(self.pipeline.batches(wanted), works, advance)
-                for work in works:
-                    work.end()
+                outputs = _Outputs(works, wanted, self._inputs)
+                report = self.consume(self.pipeline.batches(wanted), outputs, advance)
+                outputs.end()
             except KeyboardInterrupt:
                 background.cancel()
                 raise
@@ -152,20 +132,18 @@ class Job:
             work.complete()
         return report
 
-    def consume(
-        self, batches: Iterable[Batch], works: list[FileWork | JoinedWork], advance: Advance
-    ) -> Report:
+    def consume(self, batches: Iterable[Batch], outputs: "_Outputs | None", advance: Advance) -> Report:
         chain, report = self.load(), Report(device=str(self.pipeline.device))
         if not self._calibrated:
-            chain.calibrate(self._calibration_samples)
+            chain.calibrate(lambda: self._calibration_samples(outputs))
             self._calibrated = True
         before = self.pipeline.stats()
         with closing(iter(batches)) as loop:  # type: ignore[type-var]
             for batch in loop:
                 indices = batch.index.tolist()
                 chain(batch)
-                for work in works:
-                    work.write(batch, indices)
+                if outputs:
+                    outputs.write(batch, indices)
                 report.shapes = report.shapes or _shapes(batch)
                 report.samples += len(indices)
                 advance(len(indices))
@@ -176,21 +154,66 @@ class Job:
             report.decoders[stream] = dict(Counter(counts) - Counter(before["frames"][stream]))
         return report
 
-    def finish(self) -> dict[str, dict[str, Any]]:
-        """Join what is in segments, once every chunk is done."""
-        outputs = self.pipeline.config.output
-        return {each.key: {"path": outputs[each.key].path, "files": each.finish()} for each in self._targets}
+    def finish(self, report: Report, already_done: int) -> Report:
+        """Join what is in segments, once every chunk is done, and complete the report."""
+        report.already_done = already_done
+        report.outputs = {
+            each.key: {"path": each.output.path, "files": each.finish()} for each in self._targets
+        }
+        for index in sorted(self._left_out - {each["index"] for each in report.skipped}):
+            [file] = self.samples.files(range(index, index + 1))
+            error = f"'{file}' was skipped by the run that is resumed, and its files have not changed."
+            report.skipped.append({"index": index, "file": file, "error": error})
+        return report
 
-    def _calibration_samples(self) -> Iterator[Batch]:
-        """The same few samples, one at a time, on every process and at every resume."""
-        spread = np.linspace(0, self.samples.count - 1, _CALIBRATION_SAMPLES).round().astype(int)
-        for index in dict.fromkeys(spread.tolist()):
+    @cached_property
+    def _inputs(self) -> Inputs:
+        return Inputs(self.pipeline, self.samples)
+
+    def _calibration_samples(self, outputs: "_Outputs | None") -> Iterator[Batch]:
+        if outputs:
+            outputs.calibrated(self.samples.calibration)
+        for index in self.samples.calibration.tolist():
             try:
                 yield self.pipeline.fetch([index])
             except DecodeError:
                 # Raised now, since mending the file later would change the result in mid-run.
                 if self.pipeline.config.on_error == "raise":
                     raise
+
+
+class _Outputs:
+    """Hands each batch to every output, after noting what it was made from and what was skipped before it."""
+
+    def __init__(self, works: list[FileWork | JoinedWork], wanted: NDArray[np.int64], inputs: Inputs) -> None:
+        self._works, self._ahead, self._inputs = works, wanted, inputs
+
+    def calibrated(self, samples: NDArray[np.int64]) -> None:
+        self._stamp(samples)
+        for work in self._works:
+            work.journal.calibrated()
+
+    def write(self, batch: Batch, indices: list[int]) -> None:
+        self._pass(int(self._ahead.searchsorted(max(indices), "right")), indices)
+        for work in self._works:
+            work.write(batch, indices)
+
+    def end(self) -> None:
+        self._pass(len(self._ahead), [])
+        for work in self._works:
+            work.end()
+
+    def _pass(self, count: int, delivered: list[int]) -> None:
+        passed, self._ahead = self._ahead[:count], self._ahead[count:]
+        self._stamp(passed)
+        if count > len(delivered):
+            for work in self._works:
+                work.skip(np.setdiff1d(passed, delivered))
+
+    def _stamp(self, samples: NDArray[np.int64]) -> None:
+        stamps = self._inputs.new_stamps(samples)
+        for work in self._works:
+            work.journal.stamped(stamps)
 
 
 def _shapes(batch: Batch) -> dict[str, str]:

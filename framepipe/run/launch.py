@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import asdict
 from typing import Any
 
@@ -77,28 +77,25 @@ def _for_running(config: Config, *, alone: bool) -> Config:
 
 def _alone(job: Job, progress: Progress, **how: bool) -> Report:
     job.load()
-    job.start(**how)
     chunks, total = job.samples.chunks, job.samples.count
-    done = total - sum(job.pending(chunks))
-    with progress(total, done) as advance:
+    with job.started(**how), progress(total, done := total - sum(job.pending(chunks))) as advance:
         writes = bool(job.pipeline.config.output)
-        report = job.work(chunks, advance) if writes else job.consume(job.pipeline, [], advance)
-        report.already_done, report.outputs = done, job.finish()
-    return report
+        return job.finish(
+            job.work(chunks, advance) if writes else job.consume(job.pipeline, None, advance), done
+        )
 
 
 def _on_ranks(job: Job, rank: Rank, progress: Progress, **how: bool) -> Report:
     from framepipe.run.ranks import Ranks
 
-    ranks, chunks = Ranks(rank), job.samples.chunks
+    ranks, chunks, locks = Ranks(rank), job.samples.chunks, ExitStack()
 
     def start() -> list[int]:
-        job.start(**how)
+        locks.enter_context(job.started(**how))
         return job.pending(chunks)
 
     def finish() -> dict[str, Any]:
-        report.already_done, report.outputs = job.samples.count - sum(pending), job.finish()
-        return asdict(report)
+        return asdict(job.finish(report, job.samples.count - sum(pending)))
 
     try:
         if (device := resolve_device(job.pipeline.config.device)).type == "cuda":
@@ -113,17 +110,16 @@ def _on_ranks(job: Job, rank: Rank, progress: Progress, **how: bool) -> Report:
     except BaseException as error:
         ranks.give_up(error)
         raise
+    finally:
+        locks.close()
 
 
 def _on_ray(job: Job, address: str | None, progress: Progress, **how: bool) -> Report:
     from framepipe.run.on_ray import connected, work_on_ray
 
-    job.start(**how)
     chunks, total = job.samples.chunks, job.samples.count
-    pending = job.pending(chunks)
-    with connected(address), progress(total, total - sum(pending)) as advance:
-        report = work_on_ray(
-            job, [chunk for chunk, left in zip(chunks, pending, strict=True) if left], advance
-        )
-        report.already_done, report.outputs = total - sum(pending), job.finish()
-    return report
+    with job.started(**how):
+        pending = job.pending(chunks)
+        left = [chunk for chunk, samples in zip(chunks, pending, strict=True) if samples]
+        with connected(address), progress(total, done := total - sum(pending)) as advance:
+            return job.finish(work_on_ray(job, left, advance), done)

@@ -1,19 +1,26 @@
 """What a run keeps beside each output, so that it can be resumed.
 
-.framepipe/<output>/record.json   the pipeline that writes this output
-                    *.done        lines of "first end": samples whose final files are in place
+.framepipe/<output>/record.json   the `Basis`: what this output is written from
+                    *.done        the `Written`, in lines:
+                                    "first end"      these samples' final files are in place
+                                    "size first n"   the file that starts with this sample has n bytes
+                                    "skip n"         this sample is left out of a joined file
+                                    "calibrated"     a processor has measured the calibration samples
+                    *.stamps      lines of JSON, with stamps that record.json lacks so far
                     *.segment     finished parts of a joined file, named by their first sample
                     *.part        drafts
 """
 
-import hashlib
+import base64
 import json
 import os
 import re
 import shutil
 import threading
 import uuid
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,78 +28,160 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe.errors import OutputError
-from framepipe.write.atomic import draft, explained
-from framepipe.write.names import Pattern
+from framepipe.run.inputs import Signatures
+from framepipe.run.stamps import Stamp
+from framepipe.write.atomic import draft, explained, patiently
 
 VERSION = 1
-_RANGE = re.compile(rb"^(\d+) (\d+)\r?\n", re.MULTILINE)  # a line that was cut short does not count
+_LINE = re.compile(rb"^(?:([a-z]+) ?)?(\d*) ?(\d*)\r?\n", re.MULTILINE)  # one cut short does not count
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Release 0.1.0 recorded `pipeline` alone."""
+
+    pipeline: dict[str, Any]
+    files: list[str] = field(default_factory=list)
+    edges: list[int] = field(default_factory=list)
+    """Chunk `i` holds samples `edges[i]` up to `edges[i + 1]`."""
+    signatures: Signatures = field(default_factory=dict)
+    stamps: dict[str, Stamp] = field(default_factory=dict)
+    """By name, of the files that have been read."""
+    encoders: str = ""
+    """PyAV's version."""
+
+
+@dataclass(eq=False)
+class Written:
+    done: NDArray[np.bool_]
+    skipped: NDArray[np.bool_]
+    sizes: dict[int, int] = field(default_factory=dict)
+    calibrated: bool = False
 
 
 class Record:
-    def __init__(self, pattern: Pattern) -> None:
-        name = hashlib.sha256(os.fsencode(pattern.tail)).hexdigest()[:12]
-        self.folder = os.path.join(pattern.folder, ".framepipe", name)
+    def __init__(self, folder: str) -> None:
+        self.folder, self._path = folder, os.path.join(folder, "record.json")
 
-    def read(self) -> dict[str, Any] | None:
-        """The description of the pipeline; None if there is none that can be read."""
+    def read(self) -> Basis | None:
+        """None if there is none that can be read."""
         try:
-            record = json.loads(Path(self.folder, "record.json").read_bytes())
-            version, pipeline = record["version"], dict(record["pipeline"])
+            record = json.loads(Path(self._path).read_bytes())
+            if (version := record["version"]) != VERSION:
+                raise OutputError(
+                    f"The run record in '{self.folder}' has version {version};"
+                    f" this framepipe reads {VERSION}.",
+                    "Resume with the framepipe that began the run, or give --overwrite to start again.",
+                )
+            stamps = record.get("stamps", {})
+            for journal in self._files(".stamps"):
+                for line in journal.read_bytes().splitlines():
+                    with suppress(ValueError):  # cut short, so nothing was written from its files
+                        stamps |= json.loads(line)
+            signatures = record.get("signatures", {})
+            return Basis(
+                dict(record["pipeline"]),
+                record.get("files", []),
+                record.get("edges", []),
+                {name: np.frombuffer(base64.b64decode(text), "<u8") for name, text in signatures.items()},
+                {name: Stamp(*stamp) for name, stamp in stamps.items()},
+                record.get("encoders", ""),
+            )
         except (OSError, ValueError, KeyError, TypeError):
             return None
-        if version != VERSION:
-            raise OutputError(
-                f"The run record in {self.folder!r} has version {version}; this framepipe reads {VERSION}.",
-                "Resume with the framepipe that began the run, or give --overwrite to start again.",
-            )
-        return pipeline
 
-    def start(self, pipeline: dict[str, Any]) -> None:
+    def start(self, basis: Basis) -> None:
         """Forget all earlier work."""
-        path = os.path.join(self.folder, "record.json")
         with explained(self.folder):
-            # The description goes first, so that what a kill leaves here is never trusted.
+            # The basis goes first, so that what a kill leaves here is never trusted.
             with suppress(FileNotFoundError):
-                os.unlink(path)
+                patiently(os.unlink, self._path)
             with suppress(FileNotFoundError):
-                shutil.rmtree(self.folder)
+                patiently(shutil.rmtree, self.folder)
             os.makedirs(self.folder)
-        with draft(path, self.folder, durable=True) as name:
-            Path(name).write_text(json.dumps({"version": VERSION, "pipeline": pipeline}, indent=2), "ascii")
+        self.write(basis)
 
-    def done(self, samples: int) -> NDArray[np.bool_]:
-        done = np.zeros(samples, np.bool_)
+    def write(self, basis: Basis) -> None:
+        """No one else may be writing."""
+        signatures = {
+            name: base64.b64encode(hashes.astype("<u8").tobytes()).decode()
+            for name, hashes in basis.signatures.items()
+        }
+        text = json.dumps({"version": VERSION, **vars(basis), "signatures": signatures})
+        with draft(self._path, self.folder, durable=True) as name:
+            Path(name).write_text(text, "ascii")
+        self._remove(self._files(".stamps"))
+
+    def written(self, samples: int) -> Written:
+        written = Written(np.zeros(samples, np.bool_), np.zeros(samples, np.bool_))
         for journal in self._files(".done"):
-            for first, end in _RANGE.findall(journal.read_bytes()):
-                done[int(first) : int(end)] = True
-        return done
+            for word, first, second in _LINE.findall(journal.read_bytes()):
+                if second and not word:
+                    written.done[int(first) : int(second)] = True
+                elif second and word == b"size":
+                    written.sizes[int(first)] = int(second)
+                elif first and word == b"skip":
+                    written.skipped[int(first) : int(first) + 1] = True
+                written.calibrated |= word == b"calibrated"
+        return written
+
+    def keep(self, written: Written, segments: Collection[int] = ()) -> None:
+        """Leave one journal, which says this, and these segments. No one else may be writing."""
+        kept = {Path(self.segment(first)) for first in segments}
+        old = [file for suffix in (".segment", ".part", ".done") for file in self._files(suffix)]
+        edges = np.flatnonzero(np.diff(written.done, prepend=False, append=False)).reshape(-1, 2)
+        lines = [
+            *(f"{first} {end}\n" for first, end in edges.tolist()),
+            *(f"size {first} {size}\n" for first, size in written.sizes.items()),
+            *(f"skip {sample}\n" for sample in np.flatnonzero(written.skipped & written.done).tolist()),
+            "calibrated\n" * written.calibrated,
+        ]
+        with draft(self.new_name(".done"), self.folder) as name:
+            Path(name).write_text("".join(lines), "ascii")
+        self._remove(file for file in old if file not in kept)
 
     def segment(self, first: int) -> str:
         return os.path.join(self.folder, f"{first}.segment")
 
-    def has_segments(self) -> bool:
-        return any(file.stat().st_size for file in self._files(".segment"))
+    def segments(self) -> set[int]:
+        """The first sample of each segment that holds something."""
+        files = self._files(".segment")
+        return {int(file.stem) for file in files if file.stem.isdecimal() and file.stat().st_size}
 
-    def tidy(self, samples: int) -> None:
-        """Leave only the description and one short journal. No one else may be writing."""
-        old = [file for suffix in (".done", ".segment", ".part") for file in self._files(suffix)]
-        edges = np.flatnonzero(np.diff(self.done(samples), prepend=False, append=False))
-        with draft(os.path.join(self.folder, f"{uuid.uuid4().hex[:16]}.done"), self.folder) as name:
-            Path(name).write_text("".join(f"{first} {end}\n" for first, end in edges.reshape(-1, 2)), "ascii")
-        for file in old:
-            file.unlink(missing_ok=True)
+    def new_name(self, suffix: str) -> str:
+        return os.path.join(self.folder, uuid.uuid4().hex[:16] + suffix)
 
     def _files(self, suffix: str) -> list[Path]:
         return list(Path(self.folder).glob(f"*{suffix}")) if os.path.isdir(self.folder) else []
 
+    def _remove(self, files: Iterable[Path]) -> None:
+        for file in files:
+            with explained(str(file)), suppress(FileNotFoundError):
+                patiently(os.unlink, file)
+
 
 class Journal:
-    """Notes finished samples at once. Each has a file of its own, since network drives cannot share one."""
+    """Notes work at once. Each has files of its own, since network drives cannot share one."""
 
     def __init__(self, record: Record) -> None:
-        self._path = os.path.join(record.folder, f"{uuid.uuid4().hex[:16]}.done")
+        self._name = record.new_name("")
         self._lock = threading.Lock()
 
-    def note(self, first: int, end: int) -> None:
-        with self._lock, explained(self._path), open(self._path, "ab", buffering=0) as file:
-            file.write(b"%d %d\n" % (first, end))
+    def finished(self, samples: range, path: str) -> None:
+        with explained(path):
+            size = os.path.getsize(path)
+        self._append(".done", f"size {samples.start} {size}\n{samples.start} {samples.stop}\n")
+
+    def skipped(self, samples: list[int]) -> None:
+        self._append(".done", "".join(f"skip {sample}\n" for sample in samples))
+
+    def calibrated(self) -> None:
+        self._append(".done", "calibrated\n")
+
+    def stamped(self, stamps: dict[str, Stamp]) -> None:
+        self._append(".stamps", f"{json.dumps(stamps)}\n" if stamps else "")
+
+    def _append(self, suffix: str, text: str) -> None:
+        if text:
+            with self._lock, explained(self._name + suffix), open(self._name + suffix, "ab") as file:
+                file.write(text.encode())

@@ -13,6 +13,7 @@ _LONGEST = 250
 """Encoders put a keyframe this often anyway, so cutting there costs nothing."""
 _SHORTEST_SEGMENT = 48
 _FEWEST_CHUNKS = 8
+_CALIBRATION_SAMPLES = 8
 
 
 class Samples:
@@ -27,6 +28,9 @@ class Samples:
         length = self._chunk_length(pipeline)
         self.chunks = [chunk for first, end in pairwise(starts) for chunk in _cut(first, end, length)]
         """Ranges of samples, each within one sequence."""
+        spread = np.linspace(0, self.count - 1, _CALIBRATION_SAMPLES).round()
+        self.calibration = np.unique(spread.astype(np.int64))
+        """The few that processors measure first: the same on every process and at every resume."""
 
     def files(self, samples: range) -> list[str]:
         return self._catalog.sources["img"].names(self._catalog.frames["img"][self._of(samples)])

@@ -1,6 +1,7 @@
 """One entry of `output` over a whole run: its paths, what is left to write, and how to finish it."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import groupby
@@ -15,7 +16,7 @@ from framepipe.config.output import Output
 from framepipe.errors import OutputError
 from framepipe.run.record import Journal, Record
 from framepipe.run.samples import Samples
-from framepipe.write.atomic import explained
+from framepipe.write.atomic import explained, patiently
 from framepipe.write.background import Background
 from framepipe.write.format import Joinable
 from framepipe.write.names import Pattern
@@ -23,17 +24,39 @@ from framepipe.write.outlets import FileOutlet, Segment, SegmentOutlet, format_f
 from framepipe.write.timeline import Timeline, make_timeline
 
 
-def target_for(key: str, output: Output, samples: Samples) -> "FileTarget | JoinedTarget":
+def target_for(key: str, output: Output, samples: Samples) -> "Target":
     return (JoinedTarget if is_joined(format_for(key, output)) else FileTarget)(key, output, samples)
 
 
-class _Target:
+class Target(ABC):
     def __init__(self, key: str, output: Output, samples: Samples) -> None:
-        self.key, self._samples = key, samples
+        self.key, self.output, self._samples = key, output, samples
         self._format, self._pattern = format_for(key, output, samples.config), Pattern(output.path)
-        self.record = Record(self._pattern)
+        self.record = Record(output.record_folder)
 
-    def check(self) -> None:
+    @abstractmethod
+    def files(self) -> Iterator[tuple[str, range, str]]:
+        """Each file's path, its samples, and the first one's input."""
+
+    @abstractmethod
+    def pending(self, chunks: list[range]) -> NDArray[np.bool_]:
+        """Which samples of these chunks are still to be written."""
+
+    @abstractmethod
+    def open(self, chunks: list[range], background: Background, threads: int) -> "FileWork | JoinedWork": ...
+
+    @abstractmethod
+    def finish(self) -> int:
+        """Once every chunk is done. Returns the number of files."""
+
+    def _tidy(self) -> NDArray[np.bool_]:
+        """Fold the journals together. Returns which samples are done."""
+        self.record.keep(written := self.record.written(self._samples.count))
+        if basis := self.record.read():
+            self.record.write(basis)
+        return written.done
+
+    def check(self) -> None:  # noqa: B027
         """Before any work, refuse or warn of what the output could not keep."""
 
     def _paths(self, chunk: range) -> Iterator[tuple[str, str]]:
@@ -44,21 +67,19 @@ class _Target:
             yield self._pattern.path(file, index, sequence), file
 
 
-class FileTarget(_Target):
+class FileTarget(Target):
     """A file for each sample."""
 
-    def claims(self) -> Iterator[tuple[str, str]]:
+    def files(self) -> Iterator[tuple[str, range, str]]:
         for chunk in self._samples.chunks:
-            yield from self._paths(chunk)
+            for index, (path, file) in zip(chunk, self._paths(chunk), strict=True):
+                yield path, range(index, index + 1), file
 
     def pending(self, chunks: list[range]) -> NDArray[np.bool_]:
-        done, pending = self.record.done(self._samples.count), np.zeros(self._samples.count, np.bool_)
+        wanted = np.zeros(self._samples.count, np.bool_)
         for chunk in chunks:
-            pending[chunk.start : chunk.stop] = True
-            if done[chunk.start : chunk.stop].any():
-                for index, (path, _) in zip(chunk, self._paths(chunk), strict=True):
-                    pending[index] = not (done[index] and os.path.isfile(path))
-        return pending
+            wanted[chunk.start : chunk.stop] = True
+        return wanted & ~self.record.written(self._samples.count).done
 
     def open(self, chunks: list[range], background: Background, threads: int) -> "FileWork":
         return FileWork(
@@ -66,9 +87,7 @@ class FileTarget(_Target):
         )
 
     def finish(self) -> int:
-        """Returns the number of files."""
-        self.record.tidy(self._samples.count)
-        return int(self.record.done(self._samples.count).sum())
+        return int(self._tidy().sum())
 
     def path(self, index: int) -> str:
         return next(self._paths(range(index, index + 1)))[0]
@@ -77,11 +96,16 @@ class FileTarget(_Target):
 class FileWork:
     def __init__(self, target: FileTarget, pending: NDArray[np.bool_], outlet: FileOutlet) -> None:
         self.pending, self._target, self._outlet = pending, target, outlet
-        self._journal = Journal(target.record)
+        self.journal = Journal(target.record)
 
     def write(self, batch: Batch, indices: list[int]) -> None:
         paths = {row: self._target.path(index) for row, index in enumerate(indices) if self.pending[index]}
-        self._outlet.write(batch, paths, lambda row: self._journal.note(indices[row], indices[row] + 1))
+        self._outlet.write(
+            batch, paths, lambda row: self.journal.finished(range(indices[row], indices[row] + 1), paths[row])
+        )
+
+    def skip(self, indices: NDArray[np.int64]) -> None:
+        """These samples could not be read. They have no file, so a resumed run tries them again."""
 
     def end(self) -> None:
         """There are no more batches."""
@@ -99,12 +123,12 @@ class _Joined(NamedTuple):
     chunks: list[range]
 
 
-class JoinedTarget(_Target):
+class JoinedTarget(Target):
     """A file for the whole run, or for each sequence, made of a segment for each chunk."""
 
-    def claims(self) -> Iterator[tuple[str, str]]:
+    def files(self) -> Iterator[tuple[str, range, str]]:
         for joined in self._files:
-            yield joined.path, self._samples.files(joined.samples[:1])[0]
+            yield joined.path, joined.samples, self._samples.files(joined.samples[:1])[0]
 
     def check(self) -> None:
         for joined in self._unjoined():
@@ -127,28 +151,28 @@ class JoinedTarget(_Target):
                     Segment(self.record.segment(chunk.start), joined.path, rate, chunk[-1] - first),
                     first,
                 )
-        return JoinedWork(
-            segments, self._samples.count, SegmentOutlet(self._format, self.record.folder, background)
-        )
+        outlet = SegmentOutlet(self._format, self.record.folder, background)
+        return JoinedWork(segments, self._samples.count, outlet, Journal(self.record))
 
     def finish(self) -> int:
-        """Join the segments. Returns the number of files."""
+        """Join the segments."""
         journal, files = Journal(self.record), len(self._files)
         for joined in self._unjoined():
             segments = [self.record.segment(chunk.start) for chunk in joined.chunks]
             if absent := [segment for segment in segments if not os.path.isfile(segment)]:
                 raise OutputError(
-                    f"{joined.path!r} lacks {len(absent)} segments, such as {absent[0]!r}.",
+                    f"'{joined.path}' lacks {len(absent)} segments, such as '{absent[0]}'.",
                     "Every worker must see the output's folder at the same path. Then run with --resume.",
                 )
             if filled := [segment for segment in segments if os.path.getsize(segment)]:
                 join(self._format, joined.path, filled, self._timeline(joined), self.record.folder)
-                journal.note(joined.samples.start, joined.samples.stop)
+                journal.finished(joined.samples, joined.path)
             else:
                 files -= 1
             for segment in segments:
-                os.unlink(segment)
-        self.record.tidy(self._samples.count)
+                with explained(segment):
+                    patiently(os.unlink, segment)
+        self._tidy()
         return files
 
     @cached_property
@@ -162,8 +186,8 @@ class JoinedTarget(_Target):
         return max(map(len, self._samples.chunks))
 
     def _unjoined(self) -> list[_Joined]:
-        done = self.record.done(self._samples.count)
-        return [each for each in self._files if not (done[each.samples.start] and os.path.isfile(each.path))]
+        done = self.record.written(self._samples.count).done
+        return [each for each in self._files if not done[each.samples.start]]
 
     def _missing(self, chunks: list[range]) -> Iterator[tuple[_Joined, list[range]]]:
         wanted = set(chunks)
@@ -191,8 +215,10 @@ class JoinedTarget(_Target):
 
 
 class JoinedWork:
-    def __init__(self, segments: dict[range, tuple[Segment, int]], count: int, outlet: SegmentOutlet) -> None:
-        self._outlet = outlet
+    def __init__(
+        self, segments: dict[range, tuple[Segment, int]], count: int, outlet: SegmentOutlet, journal: Journal
+    ) -> None:
+        self._outlet, self.journal = outlet, journal
         self._segments = list(segments.values())
         self._segment_of = np.full(count, -1)
         for number, chunk in enumerate(segments):
@@ -206,6 +232,9 @@ class JoinedWork:
                 segment, first = self._segments[self._segment_of[index]]
                 places[row] = segment, index - first
         self._outlet.write(batch, places)
+
+    def skip(self, indices: NDArray[np.int64]) -> None:
+        self.journal.skipped(indices[self.pending[indices]].tolist())
 
     def end(self) -> None:
         self._outlet.end_segment()

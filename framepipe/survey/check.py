@@ -13,7 +13,7 @@ from framepipe.catalog.catalog import ABSENT, Catalog
 from framepipe.catalog.patterns import some
 from framepipe.catalog.source import Source
 from framepipe.config.schema import Config
-from framepipe.errors import DecodeError, Error
+from framepipe.errors import DecodeError, Error, printable
 from framepipe.loader import depth_bits
 from framepipe.loader.pipeline import Pipeline
 from framepipe.survey.depth_health import DepthHealth
@@ -134,7 +134,7 @@ class _Inspection:
         files = {
             name: self._file(name, row) for name, at in self._catalog.frames.items() if at[row] != ABSENT
         }
-        named = max((file for file in files.values() if file in message), key=len, default=None)
+        named = max((file for file in files.values() if printable(file) in message), key=len, default=None)
         self._report.faults.append(Fault(DecodeError(message), named))
         for name, file in files.items():
             error = None if file == named else self._stored(name, row)

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from framepipe.catalog.patterns import some
-from framepipe.errors import Error
+from framepipe.errors import Error, printable
 from framepipe.survey.depth_health import DepthSummary
 from framepipe.survey.wording import counted
 
@@ -86,7 +86,7 @@ class Report:
         """Files with the same fault share one message."""
         alike: dict[str, list[Fault]] = {}
         for fault in self.faults:
-            alike.setdefault(str(fault.error).replace(fault.file or "", ""), []).append(fault)
+            alike.setdefault(str(fault.error).replace(printable(fault.file or ""), ""), []).append(fault)
         texts = []
         for first, *others in alike.values():
             files = [each.file for each in others if each.file]

@@ -1,7 +1,7 @@
 """Running a pipeline's `transforms` on each batch."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from itertools import groupby
 from typing import Any
 
@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from framepipe.batch import Batch
 from framepipe.config.schema import Config
 from framepipe.config.transforms import Step
-from framepipe.errors import ConfigError
 from framepipe.schedule.hashing import mix
 from framepipe.transforms import colour, geometry
+from framepipe.transforms.callables import Calls
 from framepipe.transforms.canvas import Canvas
 from framepipe.transforms.join import can_join, join
+from framepipe.transforms.normalized import is_normalized, mark_normalized
 from framepipe.transforms.register import register
 from framepipe.transforms.undistort import undistort
 
@@ -35,6 +36,7 @@ class Transforms:
         self._seed, self._count = config.seed, len(config.transforms)
         self._kinds = {name: stream.kind for name, stream in config.streams.items()}
         self._stages: list[list[tuple[int, _Apply]] | Callable[[Batch], Any]] = []
+        self._normalizing = {number for number, step in enumerate(config.transforms) if _normalizes(step)}
         for built_in, run in groupby(enumerate(config.transforms), lambda each: isinstance(each[1], Step)):
             steps: list[tuple[int, Any]] = list(run)
             if built_in:
@@ -65,20 +67,27 @@ class Transforms:
         if not self._stages:
             return join(parts)
         draws = draw(self._seed, epoch, positions, self._count)
+        calls, normalized = Calls(), set[str]()
         for stage in self._stages:
             if can_join(parts):
                 parts = [join(parts)]
             if callable(stage):
-                parts = [_call(stage, part) for part in parts]
+                _mark(parts, normalized)
+                first, *_ = parts = calls(stage, parts)
+                normalized = {name for name in normalized if name in first and is_normalized(first[name])}
                 continue
             done = 0
             for part in parts:
                 canvas, own = Canvas(part, self._kinds), slice(done, done + len(part.img))
                 for number, apply in stage:
                     apply(canvas, draws[number, :, own])
+                    if number in self._normalizing:
+                        normalized.update(canvas.images)
                 canvas.finish()
                 done = own.stop
-        return join(parts)
+        calls.check()
+        _mark([batch := join(parts)], normalized)
+        return batch
 
 
 def draw(seed: int, epoch: int, positions: NDArray[np.int64], steps: int) -> Draws:
@@ -89,6 +98,18 @@ def draw(seed: int, epoch: int, positions: NDArray[np.int64], steps: int) -> Dra
 @functools.lru_cache(8)
 def _keys(seed: int, epoch: int, steps: int) -> NDArray[np.uint64]:
     return mix(_SALT, seed, epoch, np.arange(steps * _DRAWS_PER_STEP).reshape(steps, _DRAWS_PER_STEP, 1))
+
+
+def _normalizes(step: object) -> bool:
+    """Whether it takes colours out of 0..1; with mean 0 and std 1, `normalize` only makes floats."""
+    how = step.normalize if isinstance(step, Step) else None
+    return how is not None and (any(how.mean) or set(how.std) != {1})
+
+
+def _mark(parts: list[Batch], names: set[str]) -> None:
+    for name in names:
+        for part in parts:
+            mark_normalized(part[name])
 
 
 def _prepare(step: Step) -> _Apply:
@@ -107,29 +128,3 @@ def _prepare(step: Step) -> _Apply:
     assert step.normalize
     normalize = colour.Normalizer(step.normalize)
     return lambda canvas, _: normalize(canvas)
-
-
-def _call(function: Callable[[Batch], Any], batch: Batch) -> Batch:
-    samples, result = len(batch.img), function(batch)
-    name = getattr(function, "__name__", type(function).__name__)
-    if isinstance(result, Mapping):
-        for key, value in result.items():
-            batch[key] = value
-    elif isinstance(result, Batch):
-        batch = result
-    elif result is not None:
-        raise ConfigError(
-            f"The transform {name} returned a {type(result).__name__}.",
-            "A transform takes a Batch, and returns a Batch, a dict of new or replaced fields, or None.",
-        )
-    if not isinstance(batch.img, torch.Tensor):
-        raise ConfigError(
-            f"The transform {name} left img as a {type(batch.img).__name__}.",
-            "Keep it a tensor, and give other results a key of their own.",
-        )
-    if len(batch.img) != samples:
-        raise ConfigError(
-            f"The transform {name} turned {samples} samples into {len(batch.img)}.",
-            "Drop or add samples in your own loop, or choose them with `sampler`.",
-        )
-    return batch

@@ -37,8 +37,8 @@ class Staged:
         for values, fault, advice in self._checks:
             if not np.isnan(value := values.numpy()[row]):
                 raise OutputError(
-                    f"{self._field!r} of {self._files[row]!r} has the value {value:g}, {fault}.",
-                    f"It cannot be written to {shown!r}.",
+                    f"{self._field!r} of '{self._files[row]}' has the value {value:g}, {fault}.",
+                    f"It cannot be written to '{shown}'.",
                     advice,
                 )
         return Frame(tuple(tensor.numpy()[row, ...] for tensor in self._tensors), self._files[row])

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from framepipe.batch import Batch
 from framepipe.errors import ConfigError, OutputError
-from framepipe.process.pictures import to_uint8
+from framepipe.process.pictures import colours
 from framepipe.write.format import AddFrame, Joinable
 from framepipe.write.packing import Frame, Packed, channels_last, field_of, frames_of
 from framepipe.write.timeline import Timeline
@@ -38,7 +38,7 @@ class Ply(Joinable):
 
     def pack(self, batch: Batch) -> Packed:
         xyz = frames_of(batch, self.field, (3,), ".ply (see the points processor)").float()
-        colour = to_uint8(self._companion(batch, "color", 3, xyz))
+        colour = colours(self._companion(batch, "color", 3, xyz), "A .ply output")
         keep = self._companion(batch, "valid", 1, xyz).bool() & xyz.isfinite().all(1, keepdim=True)
         vertices = torch.cat(
             [channels_last(xyz).contiguous().view(torch.uint8), channels_last(colour)], dim=-1

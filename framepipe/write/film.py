@@ -19,7 +19,7 @@ from framepipe import storage
 from framepipe.catalog.video.file import open_video
 from framepipe.config.output import Output
 from framepipe.config.schema import Config
-from framepipe.errors import ConfigError, DecodeError
+from framepipe.errors import ConfigError, DecodeError, printable
 from framepipe.write.clock import Clock, clock_of
 from framepipe.write.survey import Survey, survey
 from framepipe.write.timeline import Timeline
@@ -236,4 +236,4 @@ def _open(path: str) -> InputContainer:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=1)
+    warnings.warn(printable(message), stacklevel=1)

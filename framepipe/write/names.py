@@ -2,13 +2,14 @@
 
 import os
 import re
-import string
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from glob import glob
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from framepipe.config.output import VIDEO_SUFFIXES, literal
+from framepipe.catalog.reach import Reach
+from framepipe.config.output import VIDEO_SUFFIXES, split_pattern
 from framepipe.errors import OutputError
 
 if TYPE_CHECKING:
@@ -40,15 +41,8 @@ class Pattern:
     def __init__(self, path: str) -> None:
         self._text = path
         self._cwd = os.getcwd()
-        fixed = ""
-        for text, placeholder, _, _ in string.Formatter().parse(path):
-            fixed += text
-            if placeholder is not None:
-                break
-        self.folder = os.path.abspath(os.path.dirname(fixed))
-        """The deepest folder that is the same for all samples. Nothing is written outside it."""
-        self.tail = os.path.normpath(path.removeprefix(literal(os.path.dirname(fixed)))).lstrip(os.sep)
-        """The rest of the pattern."""
+        self.folder, self.tail = split_pattern(path)
+        """Nothing is written outside the folder."""
         self._inside = os.path.join(self.folder, "")
 
     def path(self, file: str, index: int, sequence: str) -> str:
@@ -58,14 +52,14 @@ class Pattern:
         path = os.path.normpath(os.path.join(self._cwd, path))
         if not path.startswith(self._inside):
             raise OutputError(
-                f"{file!r} (sequence {sequence!r}) would be written to {path!r}, outside {self.folder!r}.",
+                f"'{file}' (sequence '{sequence}') would be written to '{path}', outside '{self.folder}'.",
                 "Use {index} in the output's path, or rename the input.",
             )
         return path
 
 
 class Guard:
-    """Refuses a path that is taken: by another sample, or by an input."""
+    """Refuses a path that is taken, by another sample or by an input, or that would become an input frame."""
 
     def __init__(self, source: "Pipeline | None") -> None:
         self._source = source
@@ -77,7 +71,7 @@ class Guard:
         """Reserve `path` for one sample of one output. Returns whether something is there already."""
         if taken := self._claims.get(os.path.normcase(path)):
             raise OutputError(
-                f"{path!r} would be written twice: for {taken[0]} of {taken[1]!r} and {key} of {file!r}.",
+                f"'{path}' would be written twice: for {taken[0]} of '{taken[1]}' and {key} of '{file}'.",
                 "Put {name} in the output's path, and {sequence} or {index} where names repeat."
                 if taken[0] == key
                 else "Give each output a path of its own.",
@@ -85,14 +79,19 @@ class Guard:
         self._claims[os.path.normcase(path)] = key, file
         self._check_folder(path, key)
         identity = _identity(path)
+        if identity and (identity in self._inputs or identity == _identity(split_frame(file)[0])):
+            raise OutputError(
+                f"Output {key} would replace '{path}', which is an input.", "Write to another folder or name."
+            )
+        if not _is_clip(path) and self._reach and (glob := self._reach.glob_of(path)):
+            raise OutputError(
+                f"Output {key} would be written to '{path}', where the input '{glob}' would find it.",
+                "Write to another folder, or under a name that the input does not match.",
+            )
         if identity is None:
             return os.path.lexists(path)
-        if identity in self._inputs or identity == _identity(split_frame(file)[0]):
-            raise OutputError(
-                f"Output {key} would replace {path!r}, which is an input.", "Write to another folder or name."
-            )
         if os.path.isdir(path):
-            raise OutputError(f"Output {key} would replace the folder {path!r}.", "Write to another name.")
+            raise OutputError(f"Output {key} would replace the folder '{path}'.", "Write to another name.")
         self._found[path] = identity
         return True
 
@@ -100,9 +99,29 @@ class Guard:
         """Refuse a path that someone else has written since it was claimed."""
         if _identity(path) != self._found.get(path):
             raise OutputError(
-                f"Another process has written {path!r} meanwhile.",
+                f"Another process has written '{path}' meanwhile.",
                 "Give each rank a path of its own, or use `framepipe run`, which joins the ranks' work.",
             )
+
+    def within_reach(self, paths: list[str]) -> list[str]:
+        """Those of these clips, and of the new folders above these paths, that the inputs would find."""
+        if (reach := self._reach) is None:
+            return []
+        folders = {
+            str(each) for folder in set(map(os.path.dirname, paths)) for each in Path(folder, "_").parents
+        }
+        return [
+            *(
+                path
+                for path in paths
+                if _is_clip(path) and (reach.glob_of(path) or reach.would_be_root(path))
+            ),
+            *(folder for folder in folders if not os.path.isdir(folder) and reach.would_be_root(folder)),
+        ]
+
+    @cached_property
+    def _reach(self) -> Reach | None:
+        return None if self._source is None else Reach(self._source.config)
 
     @cached_property
     def _named(self) -> set[_Identity]:
@@ -127,10 +146,14 @@ class Guard:
         if folder not in self._folders and not path.lower().endswith((".ply", *VIDEO_SUFFIXES)):
             if _identity(folder) in self._named:
                 raise OutputError(
-                    f"Output {key} would go into {folder!r}, which is an input: it would be read as frames.",
+                    f"Output {key} would go into '{folder}', which is an input: it would be read as frames.",
                     "Write to another folder.",
                 )
             self._folders.add(folder)
+
+
+def _is_clip(path: str) -> bool:
+    return path.lower().endswith(VIDEO_SUFFIXES)
 
 
 def _identity(path: str) -> _Identity:

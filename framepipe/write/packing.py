@@ -12,10 +12,8 @@ from torch import Tensor
 from framepipe.batch import FIELDS, Batch
 from framepipe.convert.yuv import RED_AND_BLUE
 from framepipe.errors import ConfigError
-from framepipe.process.pictures import to_uint8
+from framepipe.process.pictures import OVERSHOOT, refuse_normalized, to_uint8
 
-_OVERSHOOT = 0.25
-"""Models overshoot 0..1 a little, and that is clamped. Further out, the values are in another range."""
 _WHITE = {8: 255, 10: 255 * 16}
 """By the bits of YUV, the top of the RGB that it is made from."""
 
@@ -87,11 +85,12 @@ def pack_picture(frames: Tensor, bits: int = 8) -> tuple[Tensor, tuple[Check, ..
     quantise = to_uint8 if bits == 8 else _to_fine
     if frames.dtype in (torch.uint8, torch.uint16, torch.bool):
         return quantise(frames), ()
+    refuse_normalized(frames, "A picture or video output")
     advice = "Scale it, or write .exr or .npy. (For normals, set their option picture: true.)"
     if not frames.is_floating_point():
         check = Check(_outside(frames.float(), 0, 255), "but a picture's integers run from 0 to 255", advice)
         return quantise(frames.to(torch.uint8)), (check,)
-    outside = _outside(frames.float().nan_to_num(0), -_OVERSHOOT, 1 + _OVERSHOOT)
+    outside = _outside(frames.float().nan_to_num(0), -OVERSHOOT, 1 + OVERSHOOT)
     return quantise(frames), (Check(outside, "but a picture's floats run from 0 to 1", advice),)
 
 

@@ -99,5 +99,5 @@ def _encode(suffix: str, pixels: NDArray[Any], frame: Frame, *parameters: int) -
     except cv2.error:
         done = False
     if not done:
-        raise OutputError(f"{frame.file!r} gives {list(pixels.shape)} pixels, which {suffix} cannot hold.")
+        raise OutputError(f"'{frame.file}' gives {list(pixels.shape)} pixels, which {suffix} cannot hold.")
     return data.tobytes()

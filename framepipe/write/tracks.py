@@ -13,7 +13,7 @@ from av.stream import Stream
 from numpy.typing import NDArray
 
 from framepipe.catalog.video.file import Packet
-from framepipe.errors import DecodeError
+from framepipe.errors import DecodeError, printable
 from framepipe.write.audio import Aac, aac_layout, channels
 from framepipe.write.containers import open_output, packets_of
 from framepipe.write.subtitles import CAN_CONVERT, TEXT_CODECS, PlainText
@@ -68,9 +68,8 @@ def plan_track(stream: Stream, found: Survey, seconds: float, suffix: str, path:
 
     def warn(fault: str) -> None:
         language = f" ({stream.language})" if stream.language not in (None, "und") else ""
-        warnings.warn(
-            f"{stream.type.title()} track {stream.index}{language} of '{path}' {fault}", stacklevel=1
-        )
+        message = f"{stream.type.title()} track {stream.index}{language} of '{path}' {fault}"
+        warnings.warn(printable(message), stacklevel=1)
 
     if stream.codec_context is None:
         warn("is left out: it is in a format that this PyAV does not know.")

@@ -23,7 +23,7 @@ from framepipe.catalog.video.file import Packet, open_video
 from framepipe.config.output import Output, Preset
 from framepipe.config.schema import Config
 from framepipe.device.host import usable_cores
-from framepipe.errors import ConfigError, DecodeError, DeviceError, OutputError
+from framepipe.errors import ConfigError, DecodeError, DeviceError, OutputError, printable
 from framepipe.write.budget import Share, share
 from framepipe.write.containers import open_output
 from framepipe.write.display import Display
@@ -244,7 +244,7 @@ class Video(Joinable):
     def _warn(self, message: str) -> None:
         if message not in self._told:
             self._told.add(message)
-            warnings.warn(message, stacklevel=1)
+            warnings.warn(printable(message), stacklevel=1)
 
     def _retimed(
         self,

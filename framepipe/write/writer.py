@@ -114,7 +114,7 @@ class Writer:
 
     def _claim(self, path: str, key: str, file: str) -> None:
         if self._guard.claim(path, key, file) and not self._overwrite:
-            raise OutputError(f"{path!r} exists already.", "To replace it, give overwrite=True")
+            raise OutputError(f"'{path}' exists already.", "To replace it, give overwrite=True")
 
 
 def write_image(

@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 import pytest
 
+from framepipe.errors import printable
 from framepipe.storage import read_files
 from framepipe.storage.encoded import ALIGNMENT, MAX_FILE_BYTES
 
@@ -94,7 +95,7 @@ def test_odd_names_are_read(three, name):
 )
 def test_an_impossible_name_spoils_no_other(three, monkeypatch, name):
     monkeypatch.chdir(three[1].parent)
-    assert f"'{name}' cannot be read" in middle([three[0], name, three[2]])
+    assert f"'{printable(name)}' cannot be read" in middle([three[0], name, three[2]])
 
 
 @pytest.mark.parametrize("when", ["before", "meanwhile"])

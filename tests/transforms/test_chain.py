@@ -284,7 +284,7 @@ def test_torchvision_transforms_are_refused_and_not_ignored():
     for step in (v2.Resize(4), v2.Compose([v2.RandomHorizontalFlip()])):
         with pytest.raises(ValueError, match="does not work on a Batch"):
             transform([step], labelled(CPU))
-    wrapped = v2.Compose([lambda batch: {"img": v2.Resize((3, 4))(batch.img)}])
+    wrapped = v2.Compose([lambda batch: {"img": v2.Resize((3, 4))(batch.img), "intrinsics": None}])
     assert transform([wrapped], labelled(CPU)).img.shape == (4, 3, 3, 4)
 
 

@@ -336,7 +336,7 @@ def test_segments_of_version_1_are_joined_with_new_ones(tmp_path):
     pipe = Pipeline(img=source, device="cpu", process=[stop], output=output)
     with pytest.raises(DecodeError, match="stopped"):
         run(pipe)
-    [record] = Path(tmp_path, ".framepipe").iterdir()
+    [record] = filter(Path.is_dir, Path(tmp_path, ".framepipe").iterdir())
     version_1_segment(record / "5.segment", pipe.fetch(range(5, 10)).img, range(5, 10), 30)
     with pytest.warns(UserWarning, match="An earlier framepipe began"):
         assert run(pipe, resume=True).already_done == 5

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import fields
@@ -18,6 +19,8 @@ from framepipe.errors import DecodeError
 
 _VERSION = 2
 _THREADS = 4
+# np.load parses its header with `ast`, which on Python 3.11 can raise SystemError in two threads at once.
+_parsing = threading.Lock()
 
 
 def load_index(path: str, track: int | str | None) -> VideoIndex:
@@ -26,7 +29,9 @@ def load_index(path: str, track: int | str | None) -> VideoIndex:
         status = storage.stat(path)
         state = [status.size, status.version, av.__version__]
         key = f"{_VERSION} {track!r} {storage.resolve(path)}"
-        index = _parse(user_cache.load("videos", key), state)
+        stored = user_cache.load("videos", key)
+        with _parsing:
+            index = _parse(stored, state)
         if index is None:
             index = scan(path, track)
             user_cache.store("videos", key, _serialise(index, state))
