@@ -96,6 +96,8 @@ class Capacity:
     """Memory that each lane holds between requests."""
     useful_bytes: int = 1 << 62
     """Frames in flight, with their scratch, beyond which it gets no faster."""
+    queued: float = 1
+    """The requests for each lane that its memory is cut into. More keep lanes of uneven speed busy."""
 
     def for_frames(self, frame_bytes: int, file_bytes: int) -> tuple[int, int]:
         """The lanes for such frames, and what one takes as it is decoded. Its file counts as scratch."""

@@ -10,8 +10,6 @@ from framepipe.decode.protocol import Decoder
 from framepipe.errors import Error
 from framepipe.loader.inputs import Input
 
-SPARE = 1.25
-
 
 class Awaitable(Protocol):
     def synchronize(self) -> None: ...
@@ -78,9 +76,8 @@ class MemoryBudget:
         # Twice what the lanes work on keeps them busy. More would only lie finished, and take memory.
         busy = min(2 * lanes * max(capacity.group, run) * cost, int(capacity.useful_bytes * share))
         own.allowance = min(room - own.lane_bytes, max(busy, max(least, lanes + 1) * cost))
-        # A task for each lane that falls to it, and a few more for those that wait for the consumer.
         rivals = sum(each for account, each in weights.items() if account.decoder in ("", decoder.name))
-        tasks = int(SPARE * lanes * weight / rivals) + 1
+        tasks = int(capacity.queued * lanes * weight / rivals) + 1
         return Allowance(max(min(capacity.group, own.allowance // (tasks * cost)), 1), lanes, cost)
 
     def frames_within_half(self, input: Input) -> int:

@@ -81,13 +81,16 @@ class Epoch:
     def _wait_for(self, start: int, stop: int) -> Samples | None:
         if self.resources.pid != os.getpid():
             raise Error("This loop was started before a fork.", "Start a new loop in this process.")
-        resources, asked = self.resources, time.perf_counter()
-        frames, errors = self._ahead.take(start, stop)
-        resources.stats.spend("wait", time.perf_counter() - asked)
+        resources = self.resources
+        if not start:
+            self._ahead.start()
         if self._known is None or stop > self._known_from + len(self._known.index):
             part, windowed = slice(start, max(stop, start + _LOOKED_UP)), resources.config.window is not None
             self._known_from = start
             self._known = Samples.look_up(resources.catalog, self._schedule, self._plan, part, windowed)
+        asked = time.perf_counter()
+        frames, errors = self._ahead.take(start, stop)
+        resources.stats.spend("wait", time.perf_counter() - asked)
         samples = self._known.cut(slice(start - self._known_from, stop - self._known_from), frames)
         return self._without(samples, errors) if errors else samples
 

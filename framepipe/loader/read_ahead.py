@@ -24,12 +24,20 @@ class ReadAhead:
         self._progress = {each: Progress(each, self._budget, resources.device) for each in resources.inputs}
         self._readers: list[threading.Thread] = []
 
+    def start(self) -> None:
+        self._budget.need(int(self._plan.ends[0]))
+        for input, progress in self._progress.items():
+            reader = SourceReader(self._resources, self._pool, self._budget, progress, input, self._lone)
+            thread = threading.Thread(
+                target=self._read, args=(reader, progress), name="framepipe-read", daemon=True
+            )
+            thread.start()
+            self._readers.append(thread)
+
     def take(self, start: int, stop: int) -> tuple[BatchFrames, dict[int, DecodeError]]:
         """Wait for a batch's frames. Gives them by stream, and by sample any error."""
         if self._pool.stopping:
             raise StoppedError
-        if not self._readers:
-            self._start(stop)
         frames: BatchFrames = {}
         errors: dict[int, DecodeError] = {}
         for progress in self._progress.values():
@@ -61,16 +69,6 @@ class ReadAhead:
         """Free the frames, once stopped."""
         for progress in self._progress.values():
             progress.discard()
-
-    def _start(self, first_batch: int) -> None:
-        self._budget.need(first_batch)
-        for input, progress in self._progress.items():
-            reader = SourceReader(self._resources, self._pool, self._budget, progress, input, self._lone)
-            thread = threading.Thread(
-                target=self._read, args=(reader, progress), name="framepipe-read", daemon=True
-            )
-            thread.start()
-            self._readers.append(thread)
 
     def _read(self, reader: SourceReader, progress: Progress) -> None:
         try:

@@ -139,7 +139,9 @@ class SourceReader:
                     0,
                 )
             return None
-        threads = min(self._resources.threads, _MOST_READ_THREADS)
+        threads = min(
+            self._resources.threads - self._resources.threads // 4, _MOST_READ_THREADS
+        )  # Python needs the rest
         encoded = next(storage.read_files([paths[file] for file in files], self._allocate, limit, threads))
         self._measured_clip = -1
         input.frame_bytes = sizes.of_largest(encoded, input.stream) or input.frame_bytes

@@ -11,5 +11,5 @@
 #endif
 
 // Calls work(context, i) for each i below `count`, lowest first, on up to `threads` threads of which the
-// caller's is one. The others end before it returns, so there is nothing to stop, or to lose in a fork.
+// caller's is one. The others end by themselves, so there is nothing to stop.
 void for_each(int64_t count, int64_t threads, void (*work)(void* context, int64_t index), void* context);

@@ -14,6 +14,7 @@ ALIGNMENT = 32
 """Each file starts at a multiple of this, and at least this many spare bytes follow it."""
 MAX_FILE_BYTES = (1 << 31) - 1
 """Twice the largest frame, since a TIFF may hold more than its one."""
+_LONGEST_HEADER = 2048  # of those worth comparing in bulk
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +60,12 @@ class Encoded:
         return self.data.ctypes.data, self.offsets.ctypes.data, self.sizes.ctypes.data
 
     def start_alike(self, length: int) -> bool:
-        """Whether all have the same first `length` bytes, as in most folders."""
-        return 0 < length == native.quick("common_start", 5)(*self.addresses, len(self), length)
+        """Whether all are known to have the same first `length` bytes, as in most folders."""
+        return 0 < length <= self._common_start
+
+    @cached_property
+    def _common_start(self) -> int:
+        return native.quick("common_start", 5)(*self.addresses, len(self), _LONGEST_HEADER)
 
     def by_start(self, length: int) -> list[tuple[bytes, NDArray[np.int64]]]:
         """Each distinct start of up to `length` bytes, and the rows that have it. Errors are left out."""

@@ -28,7 +28,7 @@ _REASONS = {
 }
 _TRIES = 3
 _PIPE_WAIT_MS = 2000
-_FILES_A_THREAD, _BYTES_A_THREAD = 64, 1 << 20  # less would not repay a thread's start
+_FILES_A_THREAD, _BYTES_A_THREAD = 32, 1 << 19  # less would not repay waking a thread
 _EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z0-9]{2,3}$")
 
 

@@ -20,6 +20,7 @@ from framepipe.decode.stills.png_pixels import pending_png
 from framepipe.device.transfer import host_empty
 from framepipe.storage.encoded import Encoded
 
+_BYTES_A_LANE, _QUEUED = 40 << 20, 2
 _TENSOR_TYPES = {
     "u1": torch.uint8,
     "u2": torch.int16,
@@ -44,7 +45,9 @@ class OpenCv(Decoder):
         bytes(31 << 20)
 
     def capacity(self, video: object) -> Capacity:
-        return Capacity(group=16, lanes=self._threads, useful_bytes=self._threads * (24 << 20))
+        return Capacity(
+            group=16, lanes=self._threads, useful_bytes=self._threads * _BYTES_A_LANE, queued=_QUEUED
+        )
 
     def decode(self, request: Request) -> Decoded:
         assert request.encoded is not None
