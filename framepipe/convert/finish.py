@@ -14,6 +14,8 @@ from framepipe.convert.lookup import (
     Lookup,
     RangedLookup,
     TorchLookup,
+    float_scale,
+    gives_float32_depth,
     tabulate,
 )
 from framepipe.convert.rule import apply_rule
@@ -51,13 +53,23 @@ class Finisher:
 
     def _lookup(self, block: Block) -> Lookup | None:
         stream, codes = self._stream, block.pixels.dtype
+        kernels, on_host = kernels_if_possible(KERNELS, self._device), self._device.type == "cpu"
         if codes not in _CODES:
+            tables = (
+                float_scale(stream)
+                if codes == torch.float32 and not block.limited and (kernels or on_host)
+                else None
+            )
+        elif isinstance(stream.encoding, FrameRange) and block.value_range is not None:
+            return (
+                RangedLookup(stream, codes, block.bits, kernels)
+                if kernels and gives_float32_depth(stream)
+                else None
+            )
+        else:
+            tables = tabulate(stream, codes, block.bits, block.limited)
+        if tables is None:
             return None
-        kernels = kernels_if_possible(KERNELS, self._device)
-        if isinstance(stream.encoding, FrameRange) and block.value_range is not None:
-            usual = stream.kind == "depth" and stream.dtype in (None, "float32")
-            return RangedLookup(stream, codes, block.bits, kernels) if kernels and usual else None
-        tables = tabulate(stream, codes, block.bits, block.limited)
-        if self._device.type == "cpu":
+        if on_host:
             return HostLookup(tables, codes, self._threads)
         return KernelLookup(tables, codes, kernels) if kernels else TorchLookup(tables)

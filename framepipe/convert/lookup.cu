@@ -82,3 +82,13 @@ __device__ inline Result<float> in_range(double fraction, const double* range, c
 
 RANGED(ranged_1, u8)
 RANGED(ranged_2, u16)
+
+// Float depth as rule.py has it. `scale` holds the unit, the least and most valid, and four invalid values.
+extern "C" __global__ void scale_floats(const float* codes, float* values, u8* valid, LAYOUT, const float* scale) {
+    CONVERT([=](float stored, u32, bool) {
+        const float value = stored / scale[0];
+        bool sound = value - value == 0 && value >= scale[1] && value <= scale[2];
+        for (int i = 3; i < 7; ++i) sound &= stored != scale[i];
+        return Result<float>{sound ? value : 0, sound};
+    });
+}

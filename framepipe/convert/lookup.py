@@ -21,6 +21,7 @@ from framepipe.device.transfer import upload
 KERNELS = Path(__file__).with_suffix(".cu")
 Finished = tuple[Tensor, Tensor | None]
 
+_INVALID_FLOATS = 4
 _MOST_THREADS, _BYTES_A_THREAD = 8, 2 << 20
 
 
@@ -38,13 +39,33 @@ def tabulate(stream: Stream, codes: torch.dtype, bits: int, limited: bool = Fals
     return [table.flatten().contiguous() for table in tables if table is not None]
 
 
+def float_scale(stream: Stream) -> list[Tensor] | None:
+    """In place of the tables, for plain float32 depth: the unit, the limits and the invalid values."""
+    invalid = [*stream.invalid_values, *[np.nan] * (_INVALID_FLOATS - len(stream.invalid_values))]
+    if not gives_float32_depth(stream) or stream.encoding or len(invalid) > _INVALID_FLOATS:
+        return None
+    scale = torch.from_numpy(np.array([*_unit_and_limits(stream), *invalid], np.float64)).float()
+    return [scale, scale]  # the second says that there is a mask
+
+
+def gives_float32_depth(stream: Stream) -> bool:
+    return stream.kind == "depth" and stream.dtype in (None, "float32")
+
+
+def _unit_and_limits(stream: Stream) -> tuple[float, float, float]:
+    least, most = -np.inf if stream.min is None else stream.min, np.inf if stream.max is None else stream.max
+    return stream.units_per_meter or 1, least, most
+
+
 class KernelLookup(Lookup):
     """One launch for each run, straight from its block."""
 
     def __init__(self, tables: list[Tensor], codes: torch.dtype, kernels: Kernels) -> None:
         self._tables, self._kernels = walk.Constants(*tables), kernels
         self._dtype, self._has_valid = tables[0].dtype if tables else codes, len(tables) > 1
-        self._name = f"lookup_{codes.itemsize}_{self._dtype.itemsize}"
+        self._name = (
+            "scale_floats" if codes.is_floating_point else f"lookup_{codes.itemsize}_{self._dtype.itemsize}"
+        )
 
     def __call__(self, runs: Sequence[Run], shape: tuple[int, ...]) -> Finished:
         device, frame = runs[0][0].pixels.device, shape[1:]
@@ -85,11 +106,7 @@ class RangedLookup(KernelLookup):
         fractions = np.where(
             np.isin(every_code, stream.invalid_values), np.nan, every_code / ((1 << bits) - 1)
         )
-        least, most = (
-            -np.inf if stream.min is None else stream.min,
-            np.inf if stream.max is None else stream.max,
-        )
-        settings = np.array([stream.encoding.min, stream.encoding.max, stream.divisor, least, most], float)
+        settings = np.array([stream.encoding.min, stream.encoding.max, *_unit_and_limits(stream)], np.float64)
         super().__init__([torch.from_numpy(fractions), torch.from_numpy(settings)], codes, kernels)
         self._dtype, self._name = torch.float32, f"ranged_{codes.itemsize}"
 

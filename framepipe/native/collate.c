@@ -47,6 +47,20 @@ INLINE void look_up_codes(const Batch* batch, const void* codes, int64_t stride,
   }
 }
 
+// Float depth, for which `table` holds the unit, the least and most valid, and four invalid values.
+INLINE void scale_row(const Batch* batch, const float* restrict stored, int64_t stride, int64_t at) {
+  const float *scale = batch->table, unit = scale[0], least = scale[1], most = scale[2];
+  const float a = scale[3], b = scale[4], c = scale[5], d = scale[6];
+  float* restrict values = (float*)batch->values + at;
+  uint8_t* restrict valid = batch->valid + at;
+  for (int64_t x = 0, width = batch->width; x < width; ++x) {
+    const float code = stored[x * stride], value = code / unit;
+    const int sound = (value - value == 0) & (value >= least) & (value <= most) & (code != a) & (code != b) &
+                      (code != c) & (code != d);
+    values[x] = sound ? value : 0, valid[x] = sound;
+  }
+}
+
 static int64_t bands_of(const Batch* batch) { return (batch->height + BAND_ROWS - 1) / BAND_ROWS; }
 
 // A row's channels follow each other, so that interleaved codes are read from memory once.
@@ -58,7 +72,9 @@ static void fill_band(void* context, int64_t index) {
     for (int64_t c = 0; c < batch->channels; ++c) {
       const uint8_t* codes = frame.codes + (c * frame.c_stride + y * frame.y_stride) * batch->code_bytes;
       const int64_t at = ((n * batch->channels + c) * batch->height + y) * width;
-      if (batch->table && batch->code_bytes == 1) look_up_codes(batch, codes, frame.x_stride, at, 1);
+      if (batch->code_bytes == 4 && frame.x_stride == 1) scale_row(batch, (const float*)codes, 1, at);
+      else if (batch->code_bytes == 4) scale_row(batch, (const float*)codes, frame.x_stride, at);
+      else if (batch->table && batch->code_bytes == 1) look_up_codes(batch, codes, frame.x_stride, at, 1);
       else if (batch->table) look_up_codes(batch, codes, frame.x_stride, at, 2);
       else if (frame.x_stride == 1) copy_row(codes, 1, batch->values + at, width);
       else if (frame.x_stride == 3) copy_row(codes, 3, batch->values + at, width);

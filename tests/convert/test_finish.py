@@ -159,6 +159,29 @@ def test_the_kernel_and_its_stand_in_follow_the_rule(device, request, stored, ke
             torch.testing.assert_close(way(runs, shape), expected, rtol=0, atol=0, check_device=False)
 
 
+@pytest.mark.parametrize(
+    "keys", [{}, {"units_per_meter": 0.7, "min": 0.1, "max": 1e6, "invalid": [0.1, 77, 1e39]}]
+)
+def test_float_depth_in_one_pass_follows_the_rule(device, request, keys):
+    stream, values = (
+        Stream(path="unused", kind="depth", **keys),
+        noise((3, 1, 31, 36), np.uint32).view(np.float32),
+    )
+    values[0, 0, 0, :9] = 0, -0.0, 0.1, 77, np.inf, np.nan, 0.07, 1e-45, 3e38
+    on_gpu = device.type == "cuda"
+    kernels = load_kernels(lookup.KERNELS, device) if on_gpu else request.getfixturevalue("host_kernels")
+    for view in (lambda x: x, lambda x: x[:, :, 1:, 1::2]):
+        expected = apply_rule(Block(view(torch.from_numpy(values)), 0), stream)
+        block = Block(view(torch.from_numpy(values).to(device)), 0)
+        way = lookup.KernelLookup(lookup.float_scale(stream), torch.float32, kernels)
+        for depth, valid in (
+            Finisher(stream, device)(block),
+            way([(block, 0, 1), (block, 1, 3)], block.pixels.shape),
+        ):
+            assert torch.equal(depth.cpu().view(torch.int32), expected[0].view(torch.int32))
+            assert torch.equal(valid.cpu(), expected[1])
+
+
 @pytest.mark.parametrize("stored", [np.uint8, np.uint16])
 @pytest.mark.parametrize("keys", [{}, {"units_per_meter": 0.7, "min": 1.1, "max": 9.3, "invalid": [0, 77]}])
 def test_frames_with_ranges_of_their_own_follow_the_rule(device, request, stored, keys):
