@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from framepipe.catalog.reach import Reach
+from framepipe.catalog.video.index import VIDEO_SUFFIXES as READ_AS_VIDEO
 from framepipe.config.output import VIDEO_SUFFIXES, split_pattern
 from framepipe.errors import OutputError
 
@@ -28,11 +29,8 @@ def split_frame(file: str) -> tuple[str, int | None]:
 def source_video(file: str) -> str | None:
     """The video that an entry of `Batch.file` is a frame of, if any."""
     path, number = split_frame(file)
-    return (
-        path
-        if number is not None and not path.lower().endswith((".npy", ".npz")) and os.path.isfile(path)
-        else None
-    )
+    is_video = os.path.splitext(path)[1].lower() in READ_AS_VIDEO
+    return path if number is not None and is_video and os.path.isfile(path) else None
 
 
 class Pattern:

@@ -275,3 +275,10 @@ def test_every_size_keeps_its_rows_and_colours(tmp_path, height, width):
     with av.open(str(tmp_path / "out.mp4")) as container:
         found = next(container.decode(video=0)).to_ndarray()
     np.testing.assert_allclose(found.astype(int), pack_yuv420(img)[0].numpy(), atol=3)
+
+
+def test_frames_of_an_hdf5_file_have_no_source_video(tmp_path):
+    with pytest.importorskip("h5py").File(tmp_path / "in.h5", "w") as file:
+        file["rgb"] = np.arange(0, 24, 8, np.uint8)[:, None, None, None] * np.ones((16, 16, 3), np.uint8)
+    run(Pipeline(img=tmp_path / "in.h5", output={"img": tmp_path / "out.mp4"}))
+    assert numbers(read_video(tmp_path / "out.mp4")[0]) == [0, 1, 2]
