@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe.catalog import further_frames
+from framepipe.catalog.calibration.find import cameras_of
 from framepipe.catalog.cameras import Posed, Readers, intrinsics_of, poses_of
 from framepipe.catalog.catalog import ABSENT, Catalog
 from framepipe.catalog.findings import Findings
-from framepipe.catalog.lenses import given_lenses, without_needless
+from framepipe.catalog.lenses import Fields, given_lenses, joined, without_needless
 from framepipe.catalog.listing import Listing
 from framepipe.catalog.match import own_times
 from framepipe.catalog.rigid import unknown
@@ -83,11 +84,10 @@ def assemble(sequences: list[Sequence], config: Config, findings: Findings, read
             except Error as error:
                 findings.fault(error)
                 return None
-    intrinsics = None
-    if config.camera.intrinsics:
-        with findings.noting():
-            intrinsics = intrinsics_of(sequences, config.camera.intrinsics, findings, read)
+    found = cameras_of(sequences, taken, config, findings) if config.camera.path else None
     posed: list[Posed | None] = [None] * len(sequences)
+    if found and not config.camera.poses:
+        posed = [None if each.poses is None else Posed(each.poses, None) for each in found]
     if config.camera.poses:
         for n, sequence in enumerate(sequences):
             with findings.noting():
@@ -98,13 +98,18 @@ def assemble(sequences: list[Sequence], config: Config, findings: Findings, read
     ]
     sizes = [len(sequence.rows["img"]) for sequence in sequences]
     poses, pose_valid = _poses(posed, sizes)
-    lenses = given_lenses(config.camera, sum(sizes)) if intrinsics is not None else {}
-    if config.camera.depth and config.camera.depth.intrinsics and config.depth and lenses:
+    intrinsics, frame_intrinsics, lenses = None, None, {}
+    if given := config.camera.intrinsics:
         with findings.noting():
-            own = intrinsics_of(sequences, config.camera.depth.intrinsics, findings, read)
-            assert own is not None
-            lenses["depth_intrinsics"] = np.repeat(own, sizes, axis=0)
-    per_frame = config.camera.intrinsics is not None and config.camera.intrinsics.per_frame
+            intrinsics = intrinsics_of(sequences, given, findings, read, config.camera.distortion is not None)
+        frame_intrinsics = _frame_intrinsics(intrinsics, posed, sizes) if given.per_frame else None
+    elif found:
+        lenses = joined([each.fields for each in found])
+        frame_intrinsics = lenses.pop("intrinsics")
+        intrinsics = frame_intrinsics[_firsts(sizes)[:-1]]
+    if intrinsics is not None:
+        with findings.noting():
+            lenses = _with_given(lenses, sequences, sizes, config, findings, read)
     return Catalog(
         sources=_sources(sequences, config),
         frames={name: _frames(sequences, name) for name in config.streams},
@@ -115,9 +120,31 @@ def assemble(sequences: list[Sequence], config: Config, findings: Findings, read
         poses=poses,
         pose_valid=pose_valid,
         units=units,
-        frame_intrinsics=_frame_intrinsics(intrinsics, posed, sizes) if per_frame else None,
+        frame_intrinsics=frame_intrinsics,
         lenses=without_needless(lenses),
     )
+
+
+def _with_given(
+    lenses: Fields,
+    sequences: list[Sequence],
+    sizes: list[int],
+    config: Config,
+    findings: Findings,
+    read: Readers,
+) -> Fields:
+    """The keys' own lens and depth camera, in place of a file's."""
+    depth, given = config.camera.depth, given_lenses(config.camera, sum(sizes))
+    if depth and depth.intrinsics:
+        own = intrinsics_of(sequences, depth.intrinsics, findings, read, depth.distortion is not None)
+        assert own is not None
+        given["depth_intrinsics"] = np.repeat(own, sizes, axis=0)
+        lenses = {name: values for name, values in lenses.items() if not name.startswith("depth_")}
+    return {
+        name: values
+        for name, values in (lenses | given).items()
+        if config.depth or not name.startswith("depth_")
+    }
 
 
 def _frame_intrinsics(

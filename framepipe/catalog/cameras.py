@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe.catalog import rigid
+from framepipe.catalog.calibration.colmap import find_model
+from framepipe.catalog.calibration.find import refuse_model
 from framepipe.catalog.catalog import ABSENT
 from framepipe.catalog.findings import Findings
-from framepipe.catalog.intrinsics import Matrix, pinhole, read_intrinsics
+from framepipe.catalog.intrinsics import STATES_A_LENS, Matrix, pinhole, read_intrinsics
 from framepipe.catalog.listing import Listing, is_frame
 from framepipe.catalog.match import constant_offset, match
 from framepipe.catalog.names import distinctive, natural_order
@@ -41,9 +43,14 @@ class Posed(NamedTuple):
 
 
 def intrinsics_of(
-    sequences: list[Sequence], keys: Intrinsics, findings: Findings, read: Readers
+    sequences: list[Sequence], keys: Intrinsics, findings: Findings, read: Readers, lens_given: bool
 ) -> NDArray[np.float32] | None:
     """`[sequences,3,3]`, or None if the file is optional and no sequence has it."""
+
+    def warn(warning: str) -> None:
+        if not (lens_given and STATES_A_LENS in warning):
+            findings.warn(warning)
+
     if keys.path is None:
         return np.tile(pinhole(keys.fx, keys.fy, keys.cx, keys.cy), (len(sequences), 1, 1)).astype(np.float32)
     paths = [absolute(keys.path, sequence.root) for sequence in sequences]
@@ -54,7 +61,8 @@ def intrinsics_of(
     for path, found in files.items():
         if not found:
             raise not_found("camera.intrinsics", path, "To go without, set camera.intrinsics: null")
-        matrices[path] = read.intrinsics(found[0], findings.warn)
+        refuse_model("camera.intrinsics", found[0])
+        matrices[path] = read.intrinsics(found[0], warn)
         others = [
             file
             for file in found[1:]
@@ -78,6 +86,7 @@ def poses_of(
         if keys.optional:
             return None
         raise not_found("camera.poses", path, "To go without, set camera.poses: null")
+    refuse_model("camera.poses", files[0])
     if not sequence.alone:
         raise ConfigError(
             f"camera.poses: '{path}' can't serve the several clips in '{sequence.root}'",
@@ -129,6 +138,8 @@ def _files(path: str) -> list[str]:
     files, folders = expand(path)
     if files or len(folders) != 1:
         return files
+    if cameras := find_model(folders[0], lambda warning: None):
+        return [cameras]
     return [
         os.path.join(folders[0], name) for name in natural_order(scan(folders[0])[0]) if not is_frame(name)
     ]

@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe import storage
+from framepipe.catalog.lenses import fitted
 from framepipe.catalog.names import distinctive
 from framepipe.catalog.source import Source, span_of
 from framepipe.config.schema import Config
+from framepipe.errors import ConfigError
 
 ABSENT = -1
 
@@ -36,7 +38,10 @@ class Catalog:
     frame_intrinsics: NDArray[np.float32] | None = None
     """`[rows,3,3]`, where frames have their own in place of their sequence's."""
     lenses: dict[str, NDArray[Any]] | None = None
-    """By the name of a `Batch`'s field, each row's distortion and depth camera."""
+    """By the name of a `Batch`'s field, each row's distortion and depth camera.
+
+    Cameras from `camera.path` have `size` and `depth_size` too: the width and height that they are for.
+    """
     units: dict[str, float] | None = None
     """By stream name, what `units_per_meter: file` stands for."""
 
@@ -53,14 +58,35 @@ class Catalog:
         own = self.frame_intrinsics
         return self.intrinsics[self.sequences(rows)] if own is None else own[rows]
 
-    def cameras_at(self, rows: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
-        """All that is known of each row's cameras, by the names of a `Batch`'s fields."""
+    def cameras_at(
+        self, rows: NDArray[np.int64], sizes: dict[str, tuple[int, int]]
+    ) -> dict[str, NDArray[Any]]:
+        """Each row's cameras, as a `Batch`'s fields. `sizes` has the streams' widths and heights."""
         fields = {name: values[rows] for name, values in (self.lenses or {}).items()}
         if self.intrinsics is not None:
             fields["intrinsics"] = self.intrinsics_at(rows)
+        for stream, own in (("img", ""), ("depth", "depth_")):
+            if (stated := fields.pop(f"{own}size", None)) is not None:
+                fields[f"{own}intrinsics"], uneven = fitted(fields[f"{own}intrinsics"], stated, sizes[stream])
+                if self.pose_valid is not None:  # An image that the model leaves out has borrowed its camera.
+                    uneven &= self.pose_valid[rows]
+                if uneven.any():
+                    raise self._wrong_size(stream, rows[uneven][:1], sizes[stream], stated[uneven][0])
         if self.poses is not None and self.pose_valid is not None:
             fields |= {"pose": self.poses[rows], "pose_valid": self.pose_valid[rows]}
         return fields
+
+    def _wrong_size(
+        self, stream: str, row: NDArray[np.int64], size: tuple[int, int], stated: Any
+    ) -> ConfigError:
+        turned = abs(size[0] * stated[0] / (size[1] * stated[1]) - 1) < 0.01
+        return ConfigError(
+            f"camera: '{self.sources[stream].names(self.frames[stream][row])[0]}' is {size[0]}x{size[1]}, "
+            f"which is no even scaling of its camera's {stated[0]:g}x{stated[1]:g}",
+            f"It seems turned on its side: try the other value of {stream}.upright"
+            if turned
+            else "Use the frames that were calibrated, or resized copies, and crop with transforms.",
+        )
 
     def narrowed(self, config: Config) -> Config:
         """`config` without the optional streams that are not there, and with the units that files state."""
@@ -72,7 +98,8 @@ class Catalog:
         extra = {
             name: each for name, each in config.extra.items() if name in self.sources or not each.optional
         }
-        return config if len(extra) == len(config.extra) else config.model_copy(update={"extra": extra})
+        kept = {"extra": extra, "depth": config.depth if "depth" in self.sources else None}
+        return config if len(self.sources) == len(config.streams) else config.model_copy(update=kept)
 
     def fingerprint(self) -> dict[str, Any]:
         """A small, JSON-safe summary that is the same wherever the data lies, and changes when it does.
@@ -82,7 +109,8 @@ class Catalog:
         """
         digest = hashlib.sha256(self.sequence_first.astype("<i8").tobytes())
         digest.update(np.nan_to_num(self.timestamps).astype("<f8").tobytes())
-        for cameras in (self.intrinsics, self.poses):
+        # A recording's calibration is part of it, and a model that is made again has other poses.
+        for cameras in (None if "size" in (self.lenses or {}) else self.intrinsics, self.poses):
             if cameras is not None:
                 # Rounded, because another machine's sines may differ in their last bits.
                 digest.update((cameras.astype(np.float64).round(4) + 0).astype("<f8").tobytes())

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from framepipe import storage
+from framepipe.catalog.calibration.nerf_samples import is_json, listings_named, names_samples, unnamed_streams
 from framepipe.catalog.catalog import ABSENT
 from framepipe.catalog.findings import Findings
 from framepipe.catalog.fingerprint import Fingerprint
@@ -76,7 +77,7 @@ def find_sequences(config: Config, findings: Findings) -> Iterator[Sequence]:
 
 def without_absent(config: Config) -> Config:
     """`config` without the optional streams that no root has."""
-    if not any(stream.optional for stream in config.extra.values()):
+    if not any(stream.optional for stream in config.extra.values()) and not is_json(config.pair.list):
         return config
     found = map(expand, config.roots)
     roots = [root for clips, folders in found for root in folders or map(os.path.dirname, clips)]
@@ -86,7 +87,9 @@ def without_absent(config: Config) -> Config:
         return any(any(expand(absolute(path, root))) for root in roots for path in paths)
 
     extra = {name: stream for name, stream in config.extra.items() if not stream.optional or is_there(stream)}
-    return config.model_copy(update={"extra": extra})
+    unnamed = unnamed_streams(config, roots)
+    extra = {name: stream for name, stream in extra.items() if name not in unnamed}
+    return config.model_copy(update={"extra": extra, "depth": None if "depth" in unnamed else config.depth})
 
 
 def _roots(config: Config, own: OwnOutput, findings: Findings) -> list[str]:
@@ -114,7 +117,10 @@ def _root_names(roots: list[str]) -> list[str]:
 def _list_root(
     root: str, clip: str | None, config: Config, own: OwnOutput, findings: Findings
 ) -> tuple[dict[str, Listing], frozenset[str]]:
-    from_list = listings_from(config.pair.list, root, config, findings) if config.pair.list else {}
+    if names_samples(config):
+        from_list = listings_named(root, config, findings)
+    else:
+        from_list = listings_from(config.pair.list, root, config, findings) if config.pair.list else {}
     listings = {}
     for name, stream in config.streams.items():
         path = stream.path if isinstance(stream.path, str) else ""

@@ -49,6 +49,9 @@ def preview(
         float | None, typer.Option(metavar="DEPTH", help="The depth that is dark blue. Default: measured.")
     ] = None,
     relative: Annotated[bool, typer.Option("--relative", help="Larger values are nearer.")] = False,
+    overlay: Annotated[
+        bool, typer.Option("--overlay", help="Lay depth over colour, which shows a wrong calibration.")
+    ] = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -64,6 +67,7 @@ def preview(
         os.path.expanduser(path),
         Colorize(near=near, far=far, relative=relative),
         samples=samples,
+        overlay=overlay,
         overwrite=overwrite,
         progress=partial(output.progress, "Drawing"),
     )

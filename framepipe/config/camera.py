@@ -125,6 +125,8 @@ def _rigid(rows: Any) -> Any:
 
 
 OPENCV_ORDER = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
+FISHEYE_ORDER = ("k1", "k2", "k3", "k4", "p1", "p2", "k5", "k6")
+"""The last four are always 0."""
 _WIDEST_RIG_M = 10
 _Distortion = Annotated[Distortion, Shorthand(_in_opencvs_order, {"type": "array"})]
 _Row = tuple[Finite, Finite, Finite, Finite]
@@ -157,8 +159,12 @@ class DepthCamera(Model):
 
 
 class Camera(Model):
-    """The colour camera."""
+    """The colour camera, and depth's if it has its own. Other keys replace what `path` says."""
 
+    path: Path | None = None
+    """A COLMAP model, a transforms.json, or a recording that holds its calibration."""
+    optional: bool = False
+    """Go on without these cameras if `path` names nothing, or a recording has no calibration."""
     intrinsics: Intrinsics | None = None
     """A file that holds a 3x3 matrix, the matrix itself, or `{fx, fy, cx, cy}`."""
     poses: Poses | None = None
@@ -170,7 +176,7 @@ class Camera(Model):
 
     @model_validator(mode="after")
     def _has_intrinsics(self) -> "Camera":
-        if self.intrinsics is None and (self.distortion or self.depth):
+        if self.intrinsics is None and self.path is None and (self.distortion or self.depth):
             raise ValueError(
                 f"has {'distortion' if self.distortion else 'depth'}, which needs intrinsics too"
             )

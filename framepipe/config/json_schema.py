@@ -33,6 +33,7 @@ def json_schema() -> Schema:
         "Pair": {"enum": models["Pair"]["properties"]["by"]["enum"]},
         "Window": {"type": "integer", "minimum": 1},
         "Intrinsics": {"type": ["string", "array"]},
+        "Camera": _TEXT,
         "Poses": _TEXT,
         "Output": {"type": "string"},
     }

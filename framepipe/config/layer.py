@@ -35,7 +35,11 @@ def long_form(keys: Mapping[str, Any], folder: str) -> Keys:
         long["extra"] = {name: _stream(stream) for name, stream in extra.items()}
     if isinstance(pair := long.get("pair"), dict) and "list" in pair:
         pair["list"] = _paths(pair["list"])
+    if isinstance(long.get("camera"), str | bytes | os.PathLike):
+        long["camera"] = {"path": long["camera"]}
     if isinstance(camera := long.get("camera"), dict):
+        if "path" in camera:
+            camera["path"] = _paths(camera["path"])
         for each in (camera, camera.get("depth")):
             if isinstance(each, dict) and "intrinsics" in each:
                 each["intrinsics"] = _pinhole(each["intrinsics"])
@@ -78,6 +82,10 @@ def _still_meant(name: str, base: Keys, over: Keys) -> Keys:
     """`base` without the keys that make no sense beside `over`."""
     if name == "encoding" and over.get("name", base.get("name")) != base.get("name"):
         return {}
+    if name == "camera" and over.get("path"):
+        # Earlier keys would replace what the file says. Poses that were asked for may go with a recording.
+        poses = base.get("poses")
+        return {"poses": poses} if isinstance(poses, dict) and not poses.get("optional") else {}
     numbers = {"fx", "fy", "cx", "cy"}
     if name in ("intrinsics", "poses") and over.keys() & {"path", *numbers}:
         # A file and numbers replace one another, and a file that is asked for by name must exist.

@@ -92,6 +92,7 @@ def _layer(text: str, origin: str, folder: str) -> Layer:
 
 def _with_implied(keys: Keys) -> Keys:
     """Fill in what other keys make plain."""
+    _imply_transforms_json(keys)
     if isinstance(pair := keys.get("pair"), dict) and pair.get("list") is not None:
         # The list names the files, so its streams need no path of their own.
         for name in ("img",) if "img" in keys and "depth" not in keys else ("img", "depth"):
@@ -102,6 +103,18 @@ def _with_implied(keys: Keys) -> Keys:
             if isinstance(extra[name], dict):
                 extra[name] = {"kind": name, **extra[name]}
     return keys
+
+
+def _imply_transforms_json(keys: Keys) -> None:
+    """Such a file names both samples and cameras, so it need be given only once."""
+    pair, camera, img = (keys.get(name, {}) for name in ("pair", "camera", "img"))
+    if not (isinstance(pair, dict) and isinstance(camera, dict) and isinstance(img, dict)):
+        return
+    for samples in (pair.get("list"), img.get("path")):
+        if str(samples).lower().endswith(".json"):
+            keys["camera"] = {"path": samples} | camera
+    if "path" not in img and str(camera.get("path")).lower().endswith(".json"):
+        keys["pair"] = {"list": camera["path"]} | pair
 
 
 def _without_nulls(keys: Keys, at: Key = ()) -> Keys:

@@ -100,7 +100,9 @@ class Collator:
         if catalog.intrinsics is None and catalog.poses is None:
             return batch
         rows = samples.rows if self._windowed else samples.rows[:, 0]
-        for name, values in catalog.cameras_at(rows).items():
+        shown = (("img", img), ("depth", depth))
+        sizes = {name: (frames.shape[-1], frames.shape[-2]) for name, frames in shown if frames is not None}
+        for name, values in catalog.cameras_at(rows, sizes).items():
             setattr(batch, name, self._upload(values))
         return batch
 

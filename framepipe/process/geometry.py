@@ -152,7 +152,8 @@ def _camera(batch: Batch, field: str, depth: Tensor, needed_by: str) -> tuple[Ca
     if batch.depth_intrinsics is not None and (field == "depth" or sized_as_depth):
         if batch.depth_to_img is None:
             raise ConfigError(
-                f"{needed_by} needs metres to place depth's own camera.", "Set depth.units_per_meter."
+                f"{needed_by} needs to know where depth's own camera is, in metres.",
+                "Set depth.units_per_meter, or give camera.depth by hand.",
             )
         return depth_cameras(batch), batch.depth_to_img
     cameras = image_cameras(batch, needed_by)

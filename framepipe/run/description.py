@@ -29,6 +29,10 @@ def describe(pipeline: Pipeline) -> dict[str, Any]:
         del keys["pair"]
     if pipeline.catalog.frame_intrinsics is None:
         keys.get("camera", {}).get("intrinsics", {}).pop("per_frame", None)
+    if config.camera.optional and config.camera.path:
+        del keys["camera"]["optional"], keys["camera"]["path"]
+        if not keys["camera"]:
+            del keys["camera"]
     # With defaults left out, two transforms that take no values would look alike.
     keys["transforms"] = config.model_dump(include={"transforms"}, warnings=False)["transforms"]
     keys |= {

@@ -16,6 +16,7 @@ from framepipe.config.schema import Config
 from framepipe.errors import DecodeError, Error, printable
 from framepipe.loader import depth_bits
 from framepipe.loader.pipeline import Pipeline
+from framepipe.survey.camera_health import centre_warnings, registration_warnings
 from framepipe.survey.depth_health import DepthHealth
 from framepipe.survey.report import Fault, Report, StreamReport
 from framepipe.survey.sampling import Progress, frame_by_frame, no_progress, spread
@@ -68,6 +69,8 @@ class _Inspection:
         }
         self._row_of_sizes: dict[tuple[tuple[int, int], ...], int] = {}
         """A sound sample for each combination of the streams' widths and heights."""
+        self._examples: list[Batch] = []
+        """The first few of those samples."""
         report.samples, report.sequences = len(catalog), len(catalog.sequence_names)
         report.streams = {name: StreamReport(int(each.first[-1])) for name, each in catalog.sources.items()}
 
@@ -115,12 +118,16 @@ class _Inspection:
         for name in self._depths:
             report.warnings += self._bits_warnings(name, odd[name][:_MAX_HEADERS_TRIED])
         report.warnings += self._size_warnings()
-        report.warnings += self._camera_warnings()
+        self._describe_cameras()
 
     def _measure(self, batch: Batch) -> None:
         row = int(batch.index[0])
         sizes = {name: (batch[name].shape[-1], batch[name].shape[-2]) for name in self._config.streams}
-        self._row_of_sizes.setdefault(tuple(sizes.values()), row)
+        if (
+            self._row_of_sizes.setdefault(tuple(sizes.values()), row) == row
+            and len(self._examples) < _MAX_SIZES_TRIED
+        ):
+            self._examples.append(batch)
         for name, (width, height) in sizes.items():
             counts = self._report.streams[name].sizes
             counts[f"{width}x{height}"] = counts.get(f"{width}x{height}", 0) + 1
@@ -161,31 +168,19 @@ class _Inspection:
                     f"{name} comes in {len(stream.sizes)} sizes: {some(list(stream.sizes))}\n"
                     "  A larger batch_size will need a transform that makes them equal, such as resize."
                 )
-        for (width, height), (depth_width, depth_height), *_ in (
-            self._row_of_sizes if self._config.depth else ()
-        ):
-            if not 0.98 < (width * depth_height) / (height * depth_width) < 1.02:
-                yield (
-                    f"img is {width}x{height} and depth is {depth_width}x{depth_height}, another shape.\n"
-                    "  They may not show the same view. Look with `framepipe preview`."
-                )
-                return
 
-    def _camera_warnings(self) -> Iterator[str]:
-        catalog = self._catalog
+    def _describe_cameras(self) -> None:
+        report, catalog, batches = self._report, self._catalog, self._examples
         if catalog.pose_valid is not None:
-            self._report.poses = int(catalog.pose_valid.sum())
-        if catalog.intrinsics is None:
-            return
-        self._report.intrinsics = catalog.intrinsics[0].tolist()
-        for ((width, height), *_), row in self._row_of_sizes.items():
-            cx, cy = catalog.intrinsics[catalog.sequences(np.array([row]))[0], :2, 2]
-            if abs(cx / width - 0.5) > 0.15 or abs(cy / height - 0.5) > 0.15:
-                yield (
-                    f"The principal point ({cx:g}, {cy:g}) is far from the centre of {width}x{height}.\n"
-                    "  Check that camera.intrinsics is for images of this size."
-                )
-                return
+            report.poses = int(catalog.pose_valid.sum())
+        if batches and batches[0].intrinsics is not None:
+            report.intrinsics = batches[0].intrinsics[0].tolist()
+            if batches[0].distortion is not None:
+                report.distortion = batches[0].distortion[0].tolist()
+        elif catalog.intrinsics is not None and self._config.camera.intrinsics:
+            report.intrinsics = catalog.intrinsics[0].tolist()
+        report.warnings += registration_warnings(self._config, catalog, batches)
+        report.warnings += centre_warnings(batches)
 
     def _file(self, name: str, row: int) -> str:
         return self._catalog.sources[name].names(self._catalog.frames[name][row : row + 1].clip(0))[0]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from framepipe import storage
 from framepipe.catalog.build import examine
+from framepipe.catalog.calibration import colmap
 from framepipe.catalog.names import natural_order
 from framepipe.catalog.patterns import expand, scan
 from framepipe.catalog.source import Media
@@ -125,6 +126,11 @@ def _camera(root: str, config: Config, draft: Draft) -> str:
     """Intrinsics are set if a file really holds them. Poses are only offered: their axes are unknown."""
     names = natural_order([name for listed in scan(root) for name in listed])
     plain: dict[str, object] = dict(config) | {"depth": None, "pair": {}}
+    for name in natural_order([*scan(root)[1], *{"cameras.bin", "cameras.txt"}.intersection(names)]):
+        if colmap.find_model(os.path.join(root, name), lambda warning: None) and _readable(
+            plain, "path", name
+        ):
+            return f"\n\n# A COLMAP model.\ncamera: {_quoted(name)}"
     intrinsics, poses = (
         next((name for name in filter(pattern.fullmatch, names) if _readable(plain, key, name)), None)
         for key, pattern in (("intrinsics", _INTRINSICS), ("poses", _POSES))

@@ -26,6 +26,8 @@ MARKS = {
     "tartanair": ("image_lcam_front", "depth_lcam_front"),
     "stray": ("rgb.mp4", "depth/%06d.png", "{camera_matrix,odometry}.csv"),
     "iw3": ("rgb", "depth", "iw3_export.yml"),
+    "nerfstudio": ("transforms{,_train}.json",),
+    "colmap": ("images", "sparse/**/cameras.{bin,txt}"),
 }
 TRACK_MARKS = {
     "azure_kinect": ("*.mkv", "COLOR", "DEPTH"),

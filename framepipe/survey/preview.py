@@ -1,4 +1,4 @@
-"""Colour beside coloured depth, as a contact sheet or a video."""
+"""Coloured depth beside colour or over it, as a contact sheet or a video."""
 
 import os
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from framepipe.config.schema import Config
 from framepipe.errors import ConfigError, DecodeError
 from framepipe.loader.pipeline import Pipeline
 from framepipe.process.colormap import Colorize, colorize
+from framepipe.process.pictures import nearest
 from framepipe.survey.depth_health import in_metres
 from framepipe.survey.sampling import Progress, frame_by_frame, no_progress, spread
 from framepipe.survey.sheet import Picture, contact_sheet
@@ -44,6 +45,7 @@ def preview(
     colours: Colorize,
     *,
     samples: int | None = None,
+    overlay: bool = False,
     overwrite: bool = False,
     progress: Progress = no_progress,
 ) -> Preview:
@@ -56,16 +58,24 @@ def preview(
         )
     visible = tuple(step for step in config.transforms if getattr(step, "normalize", None) is None)
     with Pipeline.from_config(frame_by_frame(config, transforms=visible)) as pipe:
-        if config.depth:
+        if overlay and not pipe.config.depth:
+            raise ConfigError("--overlay lays depth over colour, but there is no depth.", "Give --depth too.")
+        if pipe.config.depth:
             colours.calibrate(pipe.batches(spread(len(pipe), _RANGE_SAMPLES)))
         is_video = suffix in VIDEO_SUFFIXES
         rows = spread(len(pipe), samples or (len(pipe) if is_video else SHEET_SAMPLES))
-        written = (_video if is_video else _sheet)(pipe, rows, colours, path, overwrite, progress)
-    return Preview(path, written, *((colours.near, colours.far) if config.depth else (None, None)))
+        written = (_video if is_video else _sheet)(pipe, rows, colours, overlay, path, overwrite, progress)
+    return Preview(path, written, *((colours.near, colours.far) if pipe.config.depth else (None, None)))
 
 
 def _video(
-    pipe: Pipeline, rows: list[int], colours: Colorize, path: str, overwrite: bool, progress: Progress
+    pipe: Pipeline,
+    rows: list[int],
+    colours: Colorize,
+    overlay: bool,
+    path: str,
+    overwrite: bool,
+    progress: Progress,
 ) -> int:
     sizes, written = None, 0
     with (
@@ -74,14 +84,20 @@ def _video(
     ):
         for batch in pipe.batches(rows):
             sizes = sizes or _sizes(batch, min(1, _VIDEO_WIDTH / batch.img.shape[-1]))
-            writer.write(batch, preview=_side_by_side(batch, colours, sizes))
+            writer.write(batch, preview=_picture(batch, colours, sizes, overlay))
             written += 1
             advance(1)
     return written
 
 
 def _sheet(
-    pipe: Pipeline, rows: list[int], colours: Colorize, path: str, overwrite: bool, progress: Progress
+    pipe: Pipeline,
+    rows: list[int],
+    colours: Colorize,
+    overlay: bool,
+    path: str,
+    overwrite: bool,
+    progress: Progress,
 ) -> int:
     least, most = _TILE_PIXELS
     most = max(min(most, _MOST_PIXELS_ON_A_SHEET // (2 * len(rows))), least)
@@ -93,7 +109,7 @@ def _sheet(
             label = os.path.basename(batch.file[0])
             if len(pipe.catalog.sequence_names) > 1:
                 label = f"{batch.sequence[0]}: {label}"
-            tiles.append((_on_host(_side_by_side(batch, colours, sizes)), label))
+            tiles.append((_on_host(_picture(batch, colours, sizes, overlay)), label))
             advance(1)
     if not tiles:
         raise DecodeError("None of the samples to show could be read.", "See why with `framepipe check`.")
@@ -109,7 +125,7 @@ def _sizes(batch: Batch, factor: float) -> list[Size]:
     return [(height, max(round(height * each.shape[-1] / each.shape[-2]), 1)) for each in shown]
 
 
-def _side_by_side(batch: Batch, colours: Colorize, sizes: list[Size]) -> Tensor:
+def _picture(batch: Batch, colours: Colorize, sizes: list[Size], overlay: bool) -> Tensor:
     img = batch.img
     if img.shape[-2:] != sizes[0]:
         img = interpolate(img.float(), sizes[0], mode="bilinear", antialias=True).round().byte()
@@ -118,7 +134,10 @@ def _side_by_side(batch: Batch, colours: Colorize, sizes: list[Size]) -> Tensor:
     if not colours.relative:
         batch.valid = batch.valid & (batch.depth != 0)  # no distance, whatever the unit
     # Nearest, so that every colour shown is a depth that was measured.
-    return torch.cat([img, interpolate(colours(batch)["colorize"], sizes[1], mode="nearest-exact")], dim=-1)
+    depth = nearest(colours(batch)["colorize"], sizes[0 if overlay else 1])
+    if overlay:
+        return torch.where(nearest(batch.valid, sizes[0]), img // 2 + depth // 2, img // 2)
+    return torch.cat([img, depth], dim=-1)
 
 
 def _scale(config: Config, colours: Colorize) -> tuple[Picture, str, str] | None:

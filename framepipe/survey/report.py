@@ -37,7 +37,8 @@ class Report:
     device: str | None = None
     streams: dict[str, StreamReport] = field(default_factory=dict)
     intrinsics: list[list[float]] | None = None
-    """Of the first sequence."""
+    distortion: list[float] | None = None
+    """Both of the first sample."""
     poses: int | None = None
     """How many samples have one."""
     warnings: list[str] = field(default_factory=list)
@@ -75,6 +76,8 @@ class Report:
         if self.intrinsics:
             (fx, _, cx), (_, fy, cy), _ = self.intrinsics
             rows.append(("intrinsics", f"fx {fx:g}, fy {fy:g}, cx {cx:g}, cy {cy:g}"))
+        if self.distortion:
+            rows.append(("distortion", " ".join(f"{term:.4g}" for term in self.distortion)))
         if self.poses is not None:
             rows.append(("poses", f"{self.poses:,} of {self.samples:,}"))
         if self.device:

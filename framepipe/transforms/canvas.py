@@ -105,7 +105,7 @@ def _camera_terms(grid: Grid, img: Tensor) -> Tensor:
 
 def _moved(intrinsics: Tensor, terms: Tensor) -> Tensor:
     times, plus, _ = _aligned(terms[..., :3, :3], intrinsics)
-    return intrinsics * times + plus  # No matrix product, which autocast or TF32 would round.
+    return torch.add(intrinsics * times, plus)  # No matrix product, which autocast or TF32 would round.
 
 
 def _mirrored(distortion: Tensor, is_fisheye: Tensor | None, terms: Tensor) -> Tensor:

@@ -51,6 +51,8 @@ def register(batch: Batch, of_depth: Collection[str]) -> None:
             "Set camera.depth: {intrinsics: ..., to_img: ...}, or camera: RECORDING, and register once.",
             "For depth that already shows the image's view, use resize: img",
         )
+    if batch.depth_to_img is None:
+        raise ConfigError("register needs to know where depth's own camera is.", "Give camera.depth by hand.")
     rig = Rig(depth_cameras(batch), per_frame(batch, "depth_to_img", 4, 4), image_cameras(batch, "register"))
     tensors, size = batch.pixel_fields(), (batch.img.shape[-2], batch.img.shape[-1])
     own = {name: tensors[name] for name in of_depth if name in tensors}

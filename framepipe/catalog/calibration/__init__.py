@@ -1,0 +1,1 @@
+"""Cameras from the files of structure from motion, and from recordings."""
