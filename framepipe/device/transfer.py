@@ -7,6 +7,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from torch import Tensor
 
 from framepipe.device.driver import Event, context_of, stream_handle
 
+Mark: TypeAlias = Event | torch.cuda.Event
 _NON_BLOCKING = 1
 
 # torch caches memory per stream, so using the same few streams again keeps that cache small.
@@ -124,7 +126,7 @@ def download(tensor: Tensor) -> Tensor:
     return host_empty(tensor.shape, tensor.dtype, tensor.device).copy_(tensor, non_blocking=True)
 
 
-def mark(device: torch.device) -> Event | torch.cuda.Event | None:
+def mark(device: torch.device) -> Mark | None:
     """An event after the current stream's queued work. Waiting for it does not spin a core."""
     if device.type != "cuda":
         return None

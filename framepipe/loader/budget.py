@@ -3,21 +3,19 @@
 import threading
 from collections import deque
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from framepipe.catalog.video.index import VideoIndex
 from framepipe.decode.protocol import Decoder
+from framepipe.device.transfer import Mark
 from framepipe.errors import Error
 from framepipe.loader.inputs import Input
-
-
-class Awaitable(Protocol):
-    def synchronize(self) -> None: ...
 
 
 class Allowance(NamedTuple):
     """What an input can afford of its decoder's capacity."""
 
+    bytes: int
     group: int
     lanes: int
     frame_cost: int
@@ -35,7 +33,7 @@ class _Account:
     allowance: int = 0
     held: int = 0
     lane_bytes: int = 0
-    returning: deque[tuple[Awaitable, int]] = field(default_factory=deque)
+    returning: deque[tuple[Mark, int]] = field(default_factory=deque)
     """Bytes that are free once the consumer's stream has reached an event."""
 
 
@@ -78,7 +76,8 @@ class MemoryBudget:
         own.allowance = min(room - own.lane_bytes, max(busy, max(least, lanes + 1) * cost))
         rivals = sum(each for account, each in weights.items() if account.decoder in ("", decoder.name))
         tasks = int(capacity.queued * lanes * weight / rivals) + 1
-        return Allowance(max(min(capacity.group, own.allowance // (tasks * cost)), 1), lanes, cost)
+        group = max(min(capacity.group, own.allowance // (tasks * cost)), 1)
+        return Allowance(own.allowance, group, lanes, cost)
 
     def frames_within_half(self, input: Input) -> int:
         """How many decoded frames like the last ones fit half of the input's even share."""
@@ -106,7 +105,7 @@ class MemoryBudget:
             event.synchronize()
             self._give_back(late, returned)
 
-    def release(self, input: Input, size: int, after: Awaitable | None = None) -> None:
+    def release(self, input: Input, size: int, after: Mark | None = None) -> None:
         """A loop may run far ahead of its CUDA stream, whose work reads the frames until `after`."""
         own = self._accounts[input]
         if after is None:

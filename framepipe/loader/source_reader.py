@@ -3,12 +3,13 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from framepipe import storage
 from framepipe.catalog.source import Media
 from framepipe.catalog.video.index import VideoIndex
 from framepipe.decode import sizes
-from framepipe.decode.protocol import Request
+from framepipe.decode.protocol import Decoder, Request
 from framepipe.device.transfer import host_bytes
 from framepipe.loader.budget import Allowance, MemoryBudget
 from framepipe.loader.inputs import Input
@@ -28,6 +29,14 @@ _MOST_READ_THREADS = 12
 _FEW_A_THREAD = 4
 
 
+class _Read(NamedTuple):
+    slots: range
+    absent: Sequence[int]
+    """Those that the cache lacks."""
+    encoded: Encoded | None
+    """Their files, if they are stills."""
+
+
 class SourceReader:
     """A `lone` reader serves `fetch`, for which it seldom pays to start a GPU decoder."""
 
@@ -44,9 +53,10 @@ class SourceReader:
         self._input, self._source, self._lone = input, input.source, lone
         self._cached = resources.cache.sizes[input] if resources.cache else {}
         self._allocate = partial(host_bytes, device=resources.device)
+        self._threads = min(resources.threads - resources.threads // 4, _MOST_READ_THREADS)
+        """For reading. The other cores are left to Python."""
         self._least_ahead = 0
         """The frames of two batches, or of two pools."""
-        self._allotted: tuple[object, Allowance] | None = None
         self._measured_clip = -1
 
     def run(self, schedule: Schedule, plan: Plan) -> None:
@@ -78,71 +88,62 @@ class SourceReader:
 
     def _advance(self, span: Span, at: int, urgent: int) -> int:
         """Read from slot `at` on, and start the tasks for what was read. Gives the next slot."""
-        file = span.files[at]
+        input, file = self._input, span.files[at]
         media, video = self._media(file), self._source.videos.get(file)
-        wanted = "cpu" if urgent and self._sooner_on_host(media, urgent) else self._input.decoder
+        wanted = "cpu" if urgent and self._sooner_on_host(media, urgent) else input.decoder
         decoder = self._resources.decoders.chain(wanted, media)[0]
-        allot = partial(
-            self._budget.allot, self._input, decoder, video, self._least_ahead, _keyframe_interval(video)
-        )
-        allowed = self._allotted[1] if self._allotted and self._allotted[0] == (decoder, video) else allot()
+        allowed, expected = self._allot(decoder, video), (input.frame_bytes, input.file_bytes)
 
-        stills_on_host = not decoder.on_gpu and media < Media.STACK
-        tasks = min(-(-_LEAST_FILES // allowed.group), allowed.lanes) if stills_on_host else 1
-        stop = self._end_of_kind(
-            span, at, at + (urgent if urgent and stills_on_host else tasks * allowed.group)
-        )
-        absent: Sequence[int] = range(at, stop)
-        if self._cached:
-            absent = [slot for slot in absent if span.frames[slot] not in self._cached]
-        limit = min(tasks * allowed.group * allowed.frame_cost, _MOST_READ_BYTES)
-        encoded = self._read(_pick(span.files, absent), limit) if absent else None
-        if encoded and len(encoded) < len(absent):
-            stop = absent[len(encoded)]
-        if len(absent) < stop - at:
-            kept = max(self._cached.get(frame, 0) for frame in span.frames[at:stop])
-            self._input.frame_bytes = max(kept, self._input.frame_bytes if absent else 0)
+        # The host's groups are small, so one read serves several; and every core takes some of a first batch.
+        stills_on_host, count = not decoder.on_gpu and media < Media.STACK, allowed.group
+        if stills_on_host:
+            count = urgent or count * min(-(-_LEAST_FILES // count), allowed.lanes)
+        read = self._read_slots(span, range(at, self._end_of_kind(span, at, at + count)), allowed.bytes // 2)
+        if (input.frame_bytes, input.file_bytes) != expected:
+            allowed = self._allot(decoder, video)
+        group = min(allowed.group, -(-count // allowed.lanes)) if urgent and stills_on_host else allowed.group
 
-        self._allotted = (decoder, video), (allowed := allot())  # the frames may have grown
-        group = (
-            min(allowed.group, -(-urgent // allowed.lanes)) if urgent and stills_on_host else allowed.group
-        )
         # The frames of a video or stack come from one open decoder, so the tasks of a keyframe take turns.
         in_turn = media in (Media.STACK, Media.VIDEO)
         turn = (file, video and video.keyframe_of.item(span.numbers[at])) if in_turn else None
-        for start in range(at, stop, group):
-            slots = range(start, min(start + group, stop))
+        for start in read.slots[::group]:
+            slots = range(start, min(start + group, read.slots.stop))
             task = DecodeTask(self._resources, self._pool, span, slots, self._progress.finish)
             task.reserved = len(slots) * allowed.frame_cost
-            self._budget.reserve(self._input, task.reserved, span.due.item(start))
-            rows = range(bisect_left(absent, slots.start), bisect_left(absent, slots.stop))
-            if len(rows) < len(slots):
-                task.restore(sorted({*slots} - {*absent[rows.start : rows.stop]}))
-            for kind, alike in self._by_kind(span, absent, rows).items():
-                request = self._request(span, _pick(absent, alike), kind, encoded and encoded.take(alike))
-                chain = self._resources.decoders.chain(wanted, kind)
-                if self._lone and len(chain) > 1 and not chain[0].pays(request):
-                    chain = chain[1:]
+            self._budget.reserve(input, task.reserved, span.due.item(start))
+            for request, own_slots in self._requests(task, read):
+                chain = self._chain(wanted, request)
                 lanes = allowed.lanes if chain[0] is decoder else chain[0].capacity(video).lanes
-                task.decode(request, _pick(absent, alike), chain, lanes)
+                task.decode(request, own_slots, chain, lanes)
             self._progress.start(task, span.due.item(slots.stop), turn)
-        return stop
+        return read.slots.stop
+
+    def _allot(self, decoder: Decoder, video: VideoIndex | None) -> Allowance:
+        return self._budget.allot(self._input, decoder, video, self._least_ahead, _keyframe_interval(video))
+
+    def _read_slots(self, span: Span, slots: range, limit: int) -> _Read:
+        """As many of these as have their files within `limit` bytes."""
+        cached, input = self._cached, self._input
+        absent = [slot for slot in slots if span.frames[slot] not in cached] if cached else slots
+        encoded = self._read(_pick(span.files, absent), min(limit, _MOST_READ_BYTES)) if absent else None
+        if encoded and len(encoded) < len(absent):
+            slots, absent = range(slots.start, absent[len(encoded)]), absent[: len(encoded)]
+        if len(absent) < len(slots):
+            kept = max(cached.get(frame, 0) for frame in _pick(span.frames, slots))
+            input.frame_bytes = max(kept, input.frame_bytes if absent else 0)
+        return _Read(slots, absent, encoded)
 
     def _read(self, files: Sequence[int], limit: int) -> Encoded | None:
         """The leading stills that fit `limit`; nothing of a clip. Notes the size of their largest frame."""
-        input, paths = self._input, self._source.paths
-        if self._media(files[0]) >= Media.STACK:
-            if self._measured_clip != files[0]:
-                self._measured_clip, video = files[0], self._source.videos.get(files[0])
-                input.frame_bytes, input.file_bytes = (
-                    sizes.of_clip(paths[files[0]], video, [*input.streams.values()]),
-                    0,
-                )
+        input, paths, file = self._input, self._source.paths, files[0]
+        if self._media(file) >= Media.STACK:
+            if self._measured_clip != file:
+                streams, self._measured_clip, input.file_bytes = list(input.streams.values()), file, 0
+                input.frame_bytes = sizes.of_clip(paths[file], self._source.videos.get(file), streams)
             return None
-        threads = min(
-            self._resources.threads - self._resources.threads // 4, _MOST_READ_THREADS
-        )  # Python needs the rest
-        encoded = next(storage.read_files([paths[file] for file in files], self._allocate, limit, threads))
+        encoded = next(
+            storage.read_files([paths[file] for file in files], self._allocate, limit, self._threads)
+        )
         self._measured_clip = -1
         input.frame_bytes = sizes.of_largest(encoded, input.stream) or input.frame_bytes
         # Only a real change counts, so that groups keep one size, and their buffers serve again.
@@ -165,18 +166,29 @@ class SourceReader:
             end = first.item(file) + bisect_right(video.keyframe_of, video.keyframe_of[span.numbers[at]])
         return next((slot for slot in range(at + 1, stop) if not frames[slot - 1] < frames[slot] < end), stop)
 
-    def _by_kind(self, span: Span, absent: Sequence[int], rows: range) -> dict[Media, Sequence[int]]:
-        if len(self._input.media) == 1 and rows:
-            return {self._input.media[0]: rows}
-        kinds: dict[Media, list[int]] = {}
-        for row in rows:
-            kinds.setdefault(self._media(span.files[absent[row]]), []).append(row)
-        return dict(kinds)
+    def _requests(self, task: DecodeTask, read: _Read) -> Iterator[tuple[Request, Sequence[int]]]:
+        """Give the task its cached frames. For the others, a request and its slots for each kind of file."""
+        span, absent, paths = task.span, read.absent, self._source.paths
+        rows = range(bisect_left(absent, task.slots.start), bisect_left(absent, task.slots.stop))
+        if len(rows) < len(task.slots):
+            task.restore(sorted({*task.slots} - {*_pick(absent, rows)}))
+        for media in self._input.media:
+            alike: Sequence[int] = rows
+            if len(self._input.media) > 1:
+                alike = [row for row in rows if self._media(span.files[absent[row]]) == media]
+            if slots := _pick(absent, alike):
+                files, numbers = _pick(span.files, slots), list(_pick(span.numbers, slots))
+                video, encoded = self._source.videos.get(files[0]), read.encoded and read.encoded.take(alike)
+                yield (
+                    Request(
+                        [paths[file] for file in files], numbers, media, self._input.stream, video, encoded
+                    ),
+                    slots,
+                )
 
-    def _request(self, span: Span, slots: Sequence[int], media: Media, encoded: Encoded | None) -> Request:
-        files, paths = _pick(span.files, slots), self._source.paths
-        video, numbers = self._source.videos.get(files[0]), list(_pick(span.numbers, slots))
-        return Request([paths[file] for file in files], numbers, media, self._input.stream, video, encoded)
+    def _chain(self, wanted: str, request: Request) -> list[Decoder]:
+        chain = self._resources.decoders.chain(wanted, request.media)
+        return chain[1:] if self._lone and len(chain) > 1 and not chain[0].pays(request) else chain
 
     def _sooner_on_host(self, media: Media, urgent: int) -> bool:
         """A few frames come from the host before kernels have loaded. Not JPEG, whose pixels would differ."""
