@@ -15,7 +15,7 @@ from framepipe.convert.finish import Finisher
 from framepipe.convert.lookup import Finished
 from framepipe.decode.block import Run
 from framepipe.device.driver import stream_handle
-from framepipe.device.transfer import hand_over, upload
+from framepipe.device.transfer import hand_over, host_empty, upload
 from framepipe.errors import DecodeError
 from framepipe.loader.samples import Samples
 from framepipe.loader.stats import Stats
@@ -102,9 +102,20 @@ class Collator:
         rows = samples.rows if self._windowed else samples.rows[:, 0]
         shown = (("img", img), ("depth", depth))
         sizes = {name: (frames.shape[-1], frames.shape[-2]) for name, frames in shown if frames is not None}
-        for name, values in catalog.cameras_at(rows, sizes).items():
-            setattr(batch, name, self._upload(values))
+        self._set_cameras(batch, catalog.cameras_at(rows, sizes))
         return batch
+
+    def _set_cameras(self, batch: Batch, fields: dict[str, NDArray[Any]]) -> None:
+        """The numbers go up in one copy, since a copy costs the same whatever its size."""
+        numbers = {name: values for name, values in fields.items() if values.dtype == np.float32}
+        sizes = [values.size for values in numbers.values()]
+        staged = host_empty((sum(sizes),), torch.float32, self._device)
+        np.concatenate(list(numbers.values()), axis=None, out=staged.numpy())
+        parts = staged.to(self._device, non_blocking=self._on_gpu).split_with_sizes(sizes)
+        for (name, values), part in zip(numbers.items(), parts, strict=True):
+            setattr(batch, name, part.view(values.shape))
+        for name in fields.keys() - numbers.keys():
+            setattr(batch, name, self._upload(fields[name]))
 
     def _upload(self, array: NDArray[Any]) -> Tensor:
         return upload(torch.from_numpy(np.ascontiguousarray(array)), self._device)

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from framepipe.catalog.patterns import some
-from framepipe.config.encoding import Disparity, Log
 from framepipe.config.stream import Stream
 from framepipe.survey.stored import Stored
 
@@ -20,10 +19,6 @@ _VALUES_PER_FRAME = 1 << 13
 _FRAMES_FOR_LEVELS = 64
 _ENOUGH_LEVELS = 16  # fewer can share a factor by chance
 _HALF_MAX, _FAR_BACKGROUND = 65504, 1e9
-
-
-def in_metres(stream: Stream) -> bool:
-    return bool(stream.units_per_meter) or isinstance(stream.encoding, Disparity | Log)
 
 
 @dataclass(frozen=True)
@@ -54,7 +49,7 @@ class DepthHealth:
     def __init__(self, name: str, stream: Stream) -> None:
         self._key = name if name == "depth" else f"extra.{name}"
         self._stream = stream
-        self._metres = in_metres(stream)
+        self._metres = stream.in_meters
         self._pixels = self._valid = self._zeros = 0
         self._low, self._high = math.inf, -math.inf
         self._medians: list[float] = []

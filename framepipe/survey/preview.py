@@ -14,7 +14,6 @@ from framepipe.errors import ConfigError, DecodeError
 from framepipe.loader.pipeline import Pipeline
 from framepipe.process.colormap import Colorize, colorize
 from framepipe.process.pictures import nearest
-from framepipe.survey.depth_health import in_metres
 from framepipe.survey.sampling import Progress, frame_by_frame, no_progress, spread
 from framepipe.survey.sheet import Picture, contact_sheet
 from framepipe.write import Writer, write_image
@@ -144,7 +143,7 @@ def _scale(config: Config, colours: Colorize) -> tuple[Picture, str, str] | None
     if config.depth is None:
         return None
     ramp = colorize(torch.linspace(0, 1, 256).view(1, 1, 1, -1), near=0, far=1, colormap=colours.colormap)
-    unit = "m" if in_metres(config.depth) else "as stored"
+    unit = "m" if config.depth.in_meters else "as stored"
     near, far = (f"{float(f'{end:.4g}'):g}" for end in (colours.near, colours.far))  # 14070, not 1.407e+04
     return _on_host(ramp), near, f"{far} {unit}; holes are black"
 

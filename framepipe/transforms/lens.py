@@ -113,9 +113,12 @@ def per_frame(batch: Batch, name: str, *shape: int, dtype: torch.dtype = torch.f
     if not isinstance(value, Tensor) or value.shape != wanted:
         found = list(value.shape) if isinstance(value, Tensor) else type(value).__name__
         raise ConfigError(f"The batch's {name} should be a tensor of {list(wanted)}, but is {found}.")
-    if value.dtype != dtype or value.device != batch.img.device:
-        value = value.to(batch.img.device, dtype)
-    return value.contiguous()
+    return packed(value if value.device == batch.img.device else value.to(batch.img.device), dtype)
+
+
+def packed(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """Contiguous and of this type. Even a `to` that does nothing would give up the GIL."""
+    return (values if values.dtype == dtype else values.to(dtype)).contiguous()
 
 
 def pixel_grid(size: Size, device: torch.device) -> tuple[Tensor, Tensor]:

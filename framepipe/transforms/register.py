@@ -17,7 +17,16 @@ from framepipe.batch import Batch
 from framepipe.convert import walk
 from framepipe.device.kernels import Kernels
 from framepipe.errors import ConfigError
-from framepipe.transforms.lens import Cameras, Lens, Size, depth_cameras, image_cameras, per_frame, rays
+from framepipe.transforms.lens import (
+    Cameras,
+    Lens,
+    Size,
+    depth_cameras,
+    image_cameras,
+    packed,
+    per_frame,
+    rays,
+)
 from framepipe.transforms.undistort import FILLED
 
 KERNELS = Path(__file__).with_suffix(".cu")
@@ -67,14 +76,14 @@ def register(batch: Batch, of_depth: Collection[str]) -> None:
                 "All of camera.depth.streams must have the size of depth.",
             )
     valid, filled = own.pop("valid", None), tensors.get(FILLED)
-    valid = None if valid is None else valid.bool().contiguous()
-    filled = None if filled is None or filled.shape != shape else filled.bool().contiguous()
-    metres = own.pop("depth").float().contiguous()
+    valid = None if valid is None else packed(valid, torch.bool)
+    filled = None if filled is None or filled.shape != shape else packed(filled, torch.bool)
+    metres = packed(own.pop("depth"), torch.float32)
     if kernels := walk.kernels_if_possible(KERNELS, depth.device):
         result = with_kernel(kernels, metres, valid, filled, rig, size)
     else:
         result = with_torch(metres, valid, filled, rig, size)
-    batch.depth, batch.valid = result.depth.to(depth.dtype), result.valid
+    batch.depth, batch.valid = packed(result.depth, depth.dtype), result.valid
     for name, frames in own.items():
         sources = (result.winners & 0xFFFFFFFF).flatten(-2).expand(*frames.shape[:-2], -1)
         taken = walk.as_bits(frames).flatten(-2).gather(-1, sources).unflatten(-1, size)

@@ -252,3 +252,40 @@ def test_the_kernels_compile():
 def test_mistakes_are_named(tmp_path, keys, message):
     with pytest.raises(ConfigError, match=message):
         fetch(tmp_path, "cpu", picture(), slope()[0], **keys)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_kernels_agree_with_torch_for_any_camera(seed):
+    """Wild lenses, cameras that face apart or stand within the scene, odd sizes, and values that are none."""
+    random = np.random.default_rng(seed)
+    size, depth_size = (tuple(random.integers(1, 70, 2).tolist()) for _ in range(2))
+
+    def cameras(height, width, may_be_fisheye):
+        matrices = [
+            [[width * f, f - 1, width / 2], [0, height * f, height / 2], [0, 0, 1]]
+            for f in random.uniform(0.5, 2, 3)
+        ]
+        distortion = torch.tensor(random.normal(0, 0.1, (3, 8))).float()
+        distortion[2, 0] = [0, torch.nan, torch.inf][seed % 3]
+        return Cameras(
+            torch.tensor(matrices).float(), distortion, torch.tensor([False, may_be_fisheye, False])
+        )
+
+    to_img = np.tile(np.eye(4), (3, 1, 1))
+    for matrix, spread in zip(to_img, (0.05, 0.2, 1), strict=True):
+        matrix[:3, :3], matrix[:3, 3] = (
+            cv2.Rodrigues(random.normal(0, spread, 3))[0],
+            random.normal(0, spread, 3),
+        )
+    rig = register.Rig(cameras(*depth_size, False), torch.tensor(to_img).float(), cameras(*size, True))
+    values = [1, 1, 1.01, 1.04, 2, 0, -1, np.nan, np.inf]
+    depth = torch.tensor(random.choice(values, (3, 1, *depth_size))).float()
+    found = register.with_kernel(HostKernels(register.KERNELS), depth, None, None, rig, size)
+    expected = register.with_torch(depth, None, None, rig, size)
+    assert (
+        found.depth.isfinite().all() and ((found.depth - expected.depth).abs() > 1e-4).float().mean() < 2e-3
+    )
+    tensors = {"img": torch.tensor(random.integers(0, 256, (3, 3, *size), np.uint8))}
+    found = undistort.with_kernel(HostKernels(undistort.KERNELS), tensors, ["img"], True, rig.img, size)
+    expected = undistort.with_torch(tensors, ["img"], True, rig.img, size)
+    assert ((found["img"].int() - expected["img"]).abs() > 1).float().mean() < 2e-3
