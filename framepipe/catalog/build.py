@@ -110,6 +110,7 @@ def assemble(sequences: list[Sequence], config: Config, findings: Findings, read
     if intrinsics is not None:
         with findings.noting():
             lenses = _with_given(lenses, sequences, sizes, config, findings, read)
+    _check_rays(config, intrinsics is not None, findings)
     return Catalog(
         sources=_sources(sequences, config),
         frames={name: _frames(sequences, name) for name in config.streams},
@@ -145,6 +146,17 @@ def _with_given(
         for name, values in (lenses | given).items()
         if config.depth or not name.startswith("depth_")
     }
+
+
+def _check_rays(config: Config, has_intrinsics: bool, findings: Findings) -> None:
+    for name, stream in config.streams.items():
+        if stream.measures == "ray" and not has_intrinsics and not findings.faults:
+            findings.fault(
+                ConfigError(
+                    f"{name} measures ray, which takes intrinsics to become z, but there are none",
+                    "Set camera.intrinsics. For the distances as they are stored, set measures: z",
+                )
+            )
 
 
 def _frame_intrinsics(

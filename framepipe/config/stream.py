@@ -57,6 +57,8 @@ class Stream(Model):
     """How the file packs its values: a name, or a mapping with `name` and that encoding's keys."""
     units_per_meter: Positive | Literal["file"] | None = None
     """The stored value of one metre: 1000 for millimetres, or `file` for what it states. Else as stored."""
+    measures: Literal["z", "ray"] = "z"
+    """What the files hold: z, or the distance along each pixel's ray, which the intrinsics turn into z."""
     invalid: _Values | None = None
     """Stored values that mean no measurement. By default [0] once `units_per_meter` is set, else none."""
     min: Finite | None = None
@@ -101,6 +103,8 @@ class Stream(Model):
     def _suits_its_kind(self) -> "Stream":
         if self.encoding and self.encoding.kind != self.kind:
             raise self._wrong_kind("encoding", self.encoding.name, (self.encoding.kind,))
+        if self.measures == "ray" and self.kind != "depth":
+            raise self._wrong_kind("measures", "ray", ("depth",))
         for key, kinds in _KINDS_OF_KEY.items():
             if getattr(self, key) is not None and self.kind not in kinds:
                 raise self._wrong_kind(key, getattr(self, key), kinds)
@@ -118,6 +122,8 @@ class Stream(Model):
             raise ValueError(
                 f"dtype is {self.dtype}, but {cause} gives fractions; use float32, or remove {cause}"
             )
+        if self.measures == "ray" and self.dtype and self.dtype not in _FLOATS:
+            raise ValueError(f"dtype is {self.dtype}, but measures: ray gives fractions; use float32")
         name = self.encoding.name if self.encoding else None
         if name in ("packed_float32", "packed_flow") and self.channel is not None:
             raise ValueError(f"channel is {self.channel!r}, but {name} reads every channel; remove channel")

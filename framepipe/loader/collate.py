@@ -20,6 +20,7 @@ from framepipe.errors import DecodeError
 from framepipe.loader.samples import Samples
 from framepipe.loader.stats import Stats
 from framepipe.transforms.chain import Transforms
+from framepipe.transforms.ray_depth import RaysToZ, before_conversion
 
 
 class Collator:
@@ -29,8 +30,12 @@ class Collator:
         self._catalog, self._device, self._stats = catalog, device, stats
         self._on_gpu = device.type == "cuda"
         self._windowed = config.window is not None
-        self._finishers = {name: Finisher(stream, device, threads) for name, stream in config.streams.items()}
+        self._finishers = {
+            name: Finisher(before_conversion(stream), device, threads)
+            for name, stream in config.streams.items()
+        }
         self._with_gaps = {name for name, frames in catalog.frames.items() if (frames == ABSENT).any()}
+        self._rays_to_z = RaysToZ(config)
         self._transforms = Transforms(config, device)
 
     def __call__(self, samples: Samples, epoch: int) -> Batch:
@@ -103,6 +108,7 @@ class Collator:
         shown = (("img", img), ("depth", depth))
         sizes = {name: (frames.shape[-1], frames.shape[-2]) for name, frames in shown if frames is not None}
         self._set_cameras(batch, catalog.cameras_at(rows, sizes))
+        self._rays_to_z(batch)
         return batch
 
     def _set_cameras(self, batch: Batch, fields: dict[str, NDArray[Any]]) -> None:

@@ -1,11 +1,16 @@
 import random
 import sys
+from unittest import mock
 
 import h5py
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from framepipe import ConfigError, DecodeError, Error, Pipeline
+from framepipe.config.stream import Stream
+from framepipe.decode.arrays import hdf5_file
 
 RNG = np.random.default_rng(0)
 RGB = RNG.integers(0, 256, (11, 6, 10, 3), np.uint8)
@@ -44,6 +49,24 @@ def test_stacks_under_nested_keys(tmp_path, dtype, options):
     pipe = Pipeline(img={"path": path, "key": "/obs/top/pixels"}, depth=path, batch_size=4, device="cpu")
     assert assert_delivers(pipe, [10, 0, 5, 4, 9]).file[0] == f"{path}#10"
     assert np.array_equal(np.concatenate([batch.depth[:, 0] for batch in pipe]), DEPTH)
+
+
+@given(st.data())
+def test_any_chunks_in_any_order(tmp_path_factory, data):
+    shape, dtype = (7, 9, 10), data.draw(st.sampled_from(["<f2", ">f4", "<u2"]))
+    chunks = tuple(data.draw(st.integers(1, side)) for side in shape)
+    path, written = tmp_path_factory.mktemp("chunks") / "a.h5", data.draw(st.sampled_from([7, 7, 3]))
+    with h5py.File(path, "w") as file:
+        options = {"compression": 1, "shuffle": data.draw(st.booleans()), "fillvalue": 5}
+        stack = file.create_dataset("depth", shape, dtype, chunks=chunks, **options)
+        stack[:written] = np.random.default_rng(0).integers(0, 999, (written, *shape[1:]))
+        wanted = stack[()]
+    stream, into = Stream(path=str(path), kind="depth"), bytearray(wanted[0].nbytes)
+    with path.open("rb") as file, mock.patch.object(hdf5_file, "_MOST_KEPT_BYTES", 2 * len(into)):
+        stack = hdf5_file.Hdf5Stack(file, stream)
+        for number in data.draw(st.permutations(range(7))):
+            stack.read(file, number, memoryview(into))
+            assert into == wanted[number].tobytes()
 
 
 def test_a_table_beside_frames_is_left_out(tmp_path):
