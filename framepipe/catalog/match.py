@@ -59,6 +59,8 @@ def match(img: Listing, other: Listing, pair: Pair) -> Match:
         other_folders, other_numbers = names.folder_numbers(other.stems)
         if set(folders).isdisjoint(other_folders):
             folders, other_folders = names.only_numbers(folders), names.only_numbers(other_folders)
+        if folders[0].count("_") != other_folders[0].count("_") and set(folders).isdisjoint(other_folders):
+            folders, other_folders = map(names.only_varying_numbers, (folders, other_folders))
         return Match(
             rule,
             _join(

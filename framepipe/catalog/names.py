@@ -7,7 +7,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import count
+from itertools import compress, count, zip_longest
 
 import numpy as np
 from numpy.typing import NDArray
@@ -105,6 +105,15 @@ def folder_numbers(stems: Sequence[str]) -> tuple[list[str], list[int | None]]:
 def only_numbers(names: Sequence[str]) -> list[str]:
     """Each name as its numbers alone, without their padding."""
     return ["_".join(digits.lstrip("0") or "0" for digits in _DIGITS.findall(name)) for name in names]
+
+
+def only_varying_numbers(names: Sequence[str]) -> list[str]:
+    """As `only_numbers`, without those that all the names share, such as the 5 of `hdf5`."""
+    distinct = list(dict.fromkeys(names))
+    numbers = [each.split("_") for each in only_numbers(distinct)]
+    varies = [len(set(column)) > 1 for column in zip_longest(*numbers)]
+    kept = {name: "_".join(compress(own, varies)) for name, own in zip(distinct, numbers, strict=True)}
+    return [kept[name] for name in names]
 
 
 def last_number(stem: str) -> int | None:

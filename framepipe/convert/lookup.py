@@ -54,7 +54,7 @@ def gives_float32_depth(stream: Stream) -> bool:
 
 def _unit_and_limits(stream: Stream) -> tuple[float, float, float]:
     least, most = -np.inf if stream.min is None else stream.min, np.inf if stream.max is None else stream.max
-    return stream.units_per_meter or 1, least, most
+    return stream.divisor, least, most
 
 
 class KernelLookup(Lookup):

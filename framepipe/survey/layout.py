@@ -26,6 +26,7 @@ MARKS = {
     "tartanair": ("image_lcam_front", "depth_lcam_front"),
     "stray": ("rgb.mp4", "depth/%06d.png", "{camera_matrix,odometry}.csv"),
     "iw3": ("rgb", "depth", "iw3_export.yml"),
+    "hypersim": ("images/scene_cam_*_final_preview", "images/scene_cam_*_geometry_hdf5"),
     "nerfstudio": ("transforms{,_train}.json",),
     "colmap": ("images", "sparse/**/cameras.{bin,txt}"),
 }

@@ -65,7 +65,7 @@ def check(batch, units_per_meter, focal=None, posed=False, invalid=(0,), numbers
 
 def test_the_presets():
     promised = "tum redwood 7scenes scannet replica kitti nyu tartanair stray azure_kinect iw3"
-    promised += " realsense colmap nerfstudio"
+    promised += " hypersim realsense colmap nerfstudio"
     assert presets.names() == sorted(promised.split())
 
 

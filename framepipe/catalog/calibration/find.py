@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe.catalog import rigid
-from framepipe.catalog.calibration import colmap, kinect, nerf, recorded
+from framepipe.catalog.calibration import colmap, hypersim, kinect, nerf, recorded
 from framepipe.catalog.calibration.model import Calibrated, Model, Track
 from framepipe.catalog.calibration.nerf_samples import full_size_folder, is_json
 from framepipe.catalog.catalog import ABSENT
@@ -24,7 +24,7 @@ from framepipe.config.layer import absolute
 from framepipe.config.schema import Config
 from framepipe.errors import ConfigError, PairingError
 
-_KINDS = "camera takes a COLMAP model, a transforms.json, an Azure Kinect's .mkv, or a bag."
+_KINDS = "camera takes a COLMAP model, a transforms.json, Hypersim's table, an Azure Kinect's .mkv, or a bag."
 _OTHER_KEYS = "A camera matrix goes in camera.intrinsics, and a trajectory in camera.poses."
 
 
@@ -94,6 +94,8 @@ def _model_of(sequence: Sequence, config: Config, warn: Callable[[str], None]) -
         raise ConfigError(f"camera: '{pattern}' matches {some(paths)}", "Name one.")
     if _is_recording(path := paths[0]):
         return None if keys.intrinsics else _recorded(path, sequence, config, warn)
+    if os.path.basename(path) == hypersim.TABLE:
+        return hypersim.read_model(path, img.paths)
     if is_json(path):
         return nerf.read_model(path, warn)
     if cameras := colmap.find_model(path, warn):
