@@ -17,7 +17,6 @@ from tests.transforms.rigs import project, rays, transformed
 def keys_of(data, name):
     if name == "kinect":
         return {"preset": "azure_kinect", "root": data / "azure_kinect_mkv"}
-    pytest.importorskip("rosbags")
     return {"preset": "realsense", "root": data / "realsense_bag", "pair": {"tolerance_s": 0.2}}
 
 
