@@ -36,6 +36,8 @@ LABELS = {
     "script": "a script",
     "host": "framepipe, decoder: cpu",
     "ceiling": "ceiling",
+    "opencv": "OpenCV's encoder alone",
+    "torchvision": "torchvision's encoder alone",
 }
 
 
@@ -63,6 +65,15 @@ _TWO_CAMERAS = {  # shaped as an Azure Kinect's: both lenses distort, and depth'
         "to_img": [[1, 0, 0, -0.032], [0, 0.995, 0.1, -0.002], [0, -0.1, 0.995, 0.004]],
     },
 }
+
+
+def _written(stream: str, suffix: str, **options: Any) -> dict[str, Contender]:
+    options |= {"stream": stream, "suffix": suffix}
+    return {
+        **_framepipe("stills:with_framepipe", **options),
+        "opencv": Contender("stills:opencv_alone", options),
+    }
+
 
 CASES = {
     "png": Case("640x480 PNG", "png", 32, {**_STILLS, **_USUAL}),
@@ -180,6 +191,32 @@ CASES = {
         {**_framepipe("rows:with_resident"), "dataloader": Contender("rows:with_dataloader")},
     ),
     "cache": Case("640x480 PNG, cache: device", "png", 32, _framepipe("pipeline:cached")),
+    "to_png": Case("1080p PNG to PNG", "hd", 8, _written("img", ".png")),
+    "to_depth_png": Case("1080p PNG to 16-bit depth PNG", "hd", 8, _written("depth", ".png")),
+    "video_to_png": Case("1080p H.264 to PNG", "video", 8, _written("img", ".png", source="rgb.mp4")),
+    "to_jpeg": Case(
+        "1080p PNG to JPEG",
+        "hd",
+        8,
+        {**_written("img", ".jpg"), "torchvision": _on_gpu("stills:torchvision_alone")},
+    ),
+    "to_stereo_png": Case(
+        "1080p PNG to stereo PNG",
+        "hd",
+        8,
+        _framepipe("stills:with_framepipe", stream="stereo", suffix=".png"),
+    ),
+    "cpu_to_png": Case(
+        "1080p PNG to PNG, device: cpu",
+        "hd",
+        8,
+        {
+            **_framepipe("stills:with_framepipe", stream="img", suffix=".png"),
+            "dataloader": Contender("stills:with_dataloader"),
+        },
+        on_cpu=True,
+        once=True,
+    ),
     "stereo": Case(
         "1080p PNG to a stereo video",
         "hd",

@@ -93,6 +93,19 @@ def _on_host(case: str, goal: float) -> list[Target]:
     return [speed, Target(case, "share of the DataLoader's memory", memory, "%", 100, "under")]
 
 
+def _over_opencv(case: str, goal: float) -> Target:
+    return Target(
+        case, "rate over OpenCV's encoder alone", lambda r: r.rate(case) / r.rate(case, "opencv"), "x", goal
+    )
+
+
+def _file_size(case: str) -> Target:
+    def share(r: Results) -> float:
+        return r.figure(case, "size_percent")
+
+    return Target(case, "share of the size of OpenCV's files", share, "%", 105, "at most")
+
+
 def _tenfold_memory(r: Results) -> float:
     def used(case: str) -> float:
         return r.figure(case, "host_mb") + r.figure(case, "device_mb") - r.figure(case, "catalog_mb")
@@ -155,6 +168,16 @@ TARGETS = [
     Target("prefetch", "copy time hidden", _hidden_share, "%", 90),
     _speed("resident", 20, "a DataLoader"),
     Target("cache", "second epoch's rate over the first's", _second_epoch, "x", 1, "over"),
+    _over_opencv("to_png", 10),
+    _file_size("to_png"),
+    _over_opencv("to_depth_png", 8),
+    _file_size("to_depth_png"),
+    _over_opencv("video_to_png", 8),
+    _file_size("video_to_png"),
+    _over_opencv("to_jpeg", 1.5),
+    Target("to_stereo_png", "rate", lambda r: r.rate("to_stereo_png"), " a second", 700),
+    _speed("cpu_to_png", 1.5, "a DataLoader and OpenCV"),
+    _file_size("cpu_to_png"),
     _speed("stereo", 5, "a DataLoader and PyAV"),
     _share("stereo", "the rate of the encoder alone", lambda r: r.rate("stereo", "ceiling"), 90),
     _under("many_epochs", "growth of host memory", "host_growth_mb", FLAT_MB, "MB"),

@@ -2,7 +2,9 @@
 
 import ctypes
 import functools
-from collections.abc import Callable
+import os
+import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,14 @@ def call(name: str, *arguments: int | bytes | NDArray[Any]) -> int:
 def quick(name: str, parameters: int) -> Callable[..., int]:
     """A function of numbers and bytes. It keeps the GIL, which takes longer to get back than it runs."""
     return _function(ctypes.PYFUNCTYPE, name, parameters)
+
+
+def c_strings(paths: Sequence[str]) -> bytes:
+    """The paths as the system takes them, end to end."""
+    text = "\0".join(paths) + "\0"
+    if text.count("\0") > len(paths):
+        raise ValueError("a path holds a null character")
+    return text.encode("utf-16-le", "surrogatepass") if sys.platform == "win32" else os.fsencode(text)
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-// What png_rows.c and png_unfilter.c share.
+// What the PNG files here share.
 #pragma once
 
 #include "native.h"

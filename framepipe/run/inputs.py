@@ -10,7 +10,7 @@ from framepipe.catalog.names import distinctive
 from framepipe.catalog.source import Media
 from framepipe.loader.pipeline import Pipeline
 from framepipe.run.samples import Samples
-from framepipe.run.stamps import Stamp, stamp_of
+from framepipe.run.stamps import Stamp, stamp_of, stamps_of
 from framepipe.schedule.hashing import mix
 
 Signatures = dict[str, NDArray[np.uint64]]
@@ -58,11 +58,12 @@ class Inputs:
     def stamp(self, file: int) -> Stamp:
         return stamp_of(self.paths[file], self._shares.item(file))
 
-    def new_stamps(self, samples: NDArray[np.int64]) -> dict[str, Stamp]:
-        """Of those files of these samples that have none yet. They were just read, so this costs little."""
-        files = [file for file in self.files_of(samples) if not self.stamped[file]]
-        self.stamped[files] = True
-        return {self.names[file]: self.stamp(file) for file in files}
+    def stamps(self, files: list[int]) -> list[Stamp]:
+        return stamps_of([self.paths[file] for file in files], self._shares[files].tolist())
+
+    def unstamped(self, samples: NDArray[np.int64]) -> list[int]:
+        """Those files of these samples that have no stamp yet."""
+        return [file for file in self.files_of(samples) if not self.stamped[file]]
 
 
 def _camera_hashes(catalog: Catalog) -> Signatures:

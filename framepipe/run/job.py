@@ -15,18 +15,19 @@ from torch import Tensor
 
 from framepipe.batch import Batch
 from framepipe.config.output import VIDEO_SUFFIXES
-from framepipe.device.host import free_memory, usable_cores
+from framepipe.device.host import free_memory
 from framepipe.device.transfer import wait
 from framepipe.errors import DecodeError
 from framepipe.loader.pipeline import Pipeline
 from framepipe.process.chain import Chain
 from framepipe.run.inputs import Inputs
 from framepipe.run.samples import Samples
+from framepipe.run.stamper import Stamper
 from framepipe.run.start import start
 from framepipe.run.targets import FileWork, JoinedWork, target_for
 from framepipe.schedule.ranks import local_ranks
-from framepipe.write.background import Background
 from framepipe.write.budget import WAITING
+from framepipe.write.driver import Driver
 
 Advance = Callable[[int], None]
 """Told how many more samples have been through the processors."""
@@ -109,25 +110,15 @@ class Job:
             else _MOST_WAITING
         )
         spare = min(free_memory(torch.device("cpu")) // (10 * local_ranks()), most)
-        background = Background(spare if config.memory_limit == "auto" else config.memory_limit)
-        threads = max(usable_cores() // local_ranks(), 1)
-        works = [target.open(chunks, background, threads) for target in self._targets]
-        wanted = np.flatnonzero(np.any([work.pending for work in works], axis=0))
-        if not len(wanted):
-            return Report()
-        with ExitStack() as stack:
-            for work in works:
-                stack.callback(work.clean_up)
-            try:
-                outputs = _Outputs(works, wanted, self._inputs)
-                report = self.consume(self.pipeline.batches(wanted), outputs, advance)
-                outputs.end()
-            except KeyboardInterrupt:
-                background.cancel()
-                raise
-            finally:
-                background.drain()
-        background.raise_failure()
+        limit = spare if config.memory_limit == "auto" else config.memory_limit
+        with Driver(limit) as driver, closing(Stamper(self._inputs)) as stamper:
+            works = [target.open(chunks, driver) for target in self._targets]
+            wanted = np.flatnonzero(np.any([work.pending for work in works], axis=0))
+            if not len(wanted):
+                return Report()
+            outputs = _Outputs(works, wanted, stamper)
+            report = self.consume(self.pipeline.batches(wanted), outputs, advance)
+            outputs.end()
         for work in works:
             work.complete()
         return report
@@ -185,8 +176,10 @@ class Job:
 class _Outputs:
     """Hands each batch to every output, after noting what it was made from and what was skipped before it."""
 
-    def __init__(self, works: list[FileWork | JoinedWork], wanted: NDArray[np.int64], inputs: Inputs) -> None:
-        self._works, self._ahead, self._inputs = works, wanted, inputs
+    def __init__(
+        self, works: list[FileWork | JoinedWork], wanted: NDArray[np.int64], stamper: Stamper
+    ) -> None:
+        self._works, self._ahead, self._stamper = works, wanted, stamper
 
     def calibrated(self, samples: NDArray[np.int64]) -> None:
         self._stamp(samples)
@@ -200,18 +193,17 @@ class _Outputs:
 
     def end(self) -> None:
         self._pass(len(self._ahead), [])
-        for work in self._works:
-            work.end()
 
     def _pass(self, count: int, delivered: list[int]) -> None:
         passed, self._ahead = self._ahead[:count], self._ahead[count:]
+        self._stamper.expect(self._ahead, count)
         self._stamp(passed)
         if count > len(delivered):
             for work in self._works:
                 work.skip(np.setdiff1d(passed, delivered))
 
     def _stamp(self, samples: NDArray[np.int64]) -> None:
-        stamps = self._inputs.new_stamps(samples)
+        stamps = self._stamper.take(samples)
         for work in self._works:
             work.journal.stamped(stamps)
 

@@ -167,10 +167,10 @@ class Journal:
         self._name = record.new_name("")
         self._lock = threading.Lock()
 
-    def finished(self, samples: range, path: str) -> None:
-        with explained(path):
-            size = os.path.getsize(path)
-        self._append(".done", f"size {samples.start} {size}\n{samples.start} {samples.stop}\n")
+    def finished(self, sizes: dict[range, int]) -> None:
+        """The files of these samples are in place, and have these sizes."""
+        lines = (f"size {each.start} {size}\n{each.start} {each.stop}\n" for each, size in sizes.items())
+        self._append(".done", "".join(lines))
 
     def skipped(self, samples: list[int]) -> None:
         self._append(".done", "".join(f"skip {sample}\n" for sample in samples))

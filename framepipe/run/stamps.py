@@ -1,13 +1,18 @@
 """Telling later whether a file still holds what it did, wherever it has been moved or copied."""
 
+import threading
+from contextlib import suppress
 from typing import NamedTuple
 
 import deflate
+import numpy as np
+from numpy.typing import NDArray
 
 from framepipe import storage
 
 _BLOCK = 1 << 20
 _LEAST_READ = 1 << 28
+_MOST_AT_ONCE = 1 << 24
 
 
 class Stamp(NamedTuple):
@@ -34,6 +39,22 @@ def stamp_of(path: str, share: float = 1) -> Stamp:
         return UNREADABLE
 
 
+def stamps_of(paths: list[str], shares: list[float]) -> list[Stamp]:
+    """As `stamp_of`, but small files are read together, which gives up the GIL far less often."""
+    small, stamps = {}, {}
+    for path in paths:
+        with suppress(OSError):
+            if (status := storage.stat(path)).kind == "file" and status.size <= _MOST_AT_ONCE:
+                small[path] = status
+    parts = storage.read_files(list(small), _buffer.take, _MOST_AT_ONCE)
+    for (path, status), data in zip(
+        small.items(), (view for part in parts for view in part.views()), strict=True
+    ):
+        if 0 < len(data) == status.size:
+            stamps[path] = Stamp(status.size, status.version, 1, deflate.crc32(data))
+    return [stamps.get(path) or stamp_of(path, share) for path, share in zip(paths, shares, strict=True)]
+
+
 def renewed(stamp: Stamp, path: str) -> Stamp | None:
     """The file's stamp now, if it still starts with all that it held; it may have grown."""
     try:
@@ -49,6 +70,20 @@ def renewed(stamp: Stamp, path: str) -> Stamp | None:
     except OSError:
         pass
     return stamp if stamp == UNREADABLE == stamp_of(path) else None
+
+
+class _Buffer(threading.local):
+    """Used again and again, since fresh pages cost more than reading into them."""
+
+    _data = np.empty(0, np.uint8)
+
+    def take(self, size: int) -> NDArray[np.uint8]:
+        if len(self._data) < size:
+            self._data = np.empty(max(size, _MOST_AT_ONCE), np.uint8)
+        return self._data[:size]
+
+
+_buffer = _Buffer()
 
 
 def _checksum(path: str, size: int, stride: int) -> int:

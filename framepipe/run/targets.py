@@ -17,10 +17,11 @@ from framepipe.errors import OutputError
 from framepipe.run.record import Journal, Record
 from framepipe.run.samples import Samples
 from framepipe.write.atomic import explained, patiently
-from framepipe.write.background import Background
+from framepipe.write.driver import Driver
+from framepipe.write.file_outlet import FileOutlet
 from framepipe.write.format import Joinable
 from framepipe.write.names import Pattern
-from framepipe.write.outlets import FileOutlet, Segment, SegmentOutlet, format_for, is_joined, join
+from framepipe.write.outlets import Segment, SegmentOutlet, format_for, is_joined, join
 from framepipe.write.timeline import Timeline, make_timeline
 
 
@@ -43,7 +44,7 @@ class Target(ABC):
         """Which samples of these chunks are still to be written."""
 
     @abstractmethod
-    def open(self, chunks: list[range], background: Background, threads: int) -> "FileWork | JoinedWork": ...
+    def open(self, chunks: list[range], driver: Driver) -> "FileWork | JoinedWork": ...
 
     @abstractmethod
     def finish(self) -> int:
@@ -81,16 +82,14 @@ class FileTarget(Target):
             wanted[chunk.start : chunk.stop] = True
         return wanted & ~self.record.written(self._samples.count).done
 
-    def open(self, chunks: list[range], background: Background, threads: int) -> "FileWork":
-        return FileWork(
-            self, self.pending(chunks), FileOutlet(self._format, self.record.folder, background, threads)
-        )
+    def open(self, chunks: list[range], driver: Driver) -> "FileWork":
+        return FileWork(self, self.pending(chunks), driver.files(self._format, self.record.folder))
 
     def finish(self) -> int:
         return int(self._tidy().sum())
 
-    def path(self, index: int) -> str:
-        return next(self._paths(range(index, index + 1)))[0]
+    def paths(self, samples: range) -> list[str]:
+        return [path for path, _ in self._paths(samples)]
 
 
 class FileWork:
@@ -99,22 +98,22 @@ class FileWork:
         self.journal = Journal(target.record)
 
     def write(self, batch: Batch, indices: list[int]) -> None:
-        paths = {row: self._target.path(index) for row, index in enumerate(indices) if self.pending[index]}
-        self._outlet.write(
-            batch, paths, lambda row: self.journal.finished(range(indices[row], indices[row] + 1), paths[row])
-        )
+        first = min(indices)
+        spanned = self._target.paths(range(first, max(indices) + 1))
+        paths = {row: spanned[index - first] for row, index in enumerate(indices) if self.pending[index]}
+
+        def done(sizes: dict[int, int]) -> None:
+            self.journal.finished(
+                {range(indices[row], indices[row] + 1): size for row, size in sizes.items()}
+            )
+
+        self._outlet.write(batch, paths, done)
 
     def skip(self, indices: NDArray[np.int64]) -> None:
         """These samples could not be read. They have no file, so a resumed run tries them again."""
 
-    def end(self) -> None:
-        """There are no more batches."""
-
-    def clean_up(self) -> None:
-        """The threads have ended."""
-
     def complete(self) -> None:
-        """They ended without a failure."""
+        """The threads have ended without a failure."""
 
 
 class _Joined(NamedTuple):
@@ -141,7 +140,7 @@ class JoinedTarget(Target):
                 pending[chunk.start : chunk.stop] = True
         return pending
 
-    def open(self, chunks: list[range], background: Background, threads: int) -> "JoinedWork":
+    def open(self, chunks: list[range], driver: Driver) -> "JoinedWork":
         segments = {}
         for joined, missing in self._missing(chunks):
             self._begin(joined)
@@ -151,7 +150,7 @@ class JoinedTarget(Target):
                     Segment(self.record.segment(chunk.start), joined.path, rate, chunk[-1] - first),
                     first,
                 )
-        outlet = SegmentOutlet(self._format, self.record.folder, background)
+        outlet = driver.segments(self._format, self.record.folder)
         return JoinedWork(segments, self._samples.count, outlet, Journal(self.record))
 
     def finish(self) -> int:
@@ -166,7 +165,8 @@ class JoinedTarget(Target):
                 )
             if filled := [segment for segment in segments if os.path.getsize(segment)]:
                 join(self._format, joined.path, filled, self._timeline(joined), self.record.folder)
-                journal.finished(joined.samples, joined.path)
+                with explained(joined.path):
+                    journal.finished({joined.samples: os.path.getsize(joined.path)})
             else:
                 files -= 1
             for segment in segments:
@@ -235,12 +235,6 @@ class JoinedWork:
 
     def skip(self, indices: NDArray[np.int64]) -> None:
         self.journal.skipped(indices[self.pending[indices]].tolist())
-
-    def end(self) -> None:
-        self._outlet.end_segment()
-
-    def clean_up(self) -> None:
-        self._outlet.discard_unfinished()
 
     def complete(self) -> None:
         for segment, _ in self._segments:

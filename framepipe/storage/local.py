@@ -98,17 +98,9 @@ def _without_hanging(path: str, flags: int) -> int:
     return descriptor
 
 
-def _c_strings(paths: Sequence[str]) -> bytes:
-    """The paths as the system takes them, end to end."""
-    text = "\0".join(paths) + "\0"
-    if text.count("\0") > len(paths):
-        raise ValueError("a path holds a null character")
-    return text.encode("utf-16-le", "surrogatepass") if sys.platform == "win32" else os.fsencode(text)
-
-
 def _can_be_named(path: str) -> bool:
     try:
-        _c_strings([path])
+        native.c_strings([path])
     except ValueError:
         return False
     return True
@@ -130,10 +122,10 @@ def _read(
     threads: int,
 ) -> Iterator[Encoded]:
     try:
-        strings = _c_strings(paths)
+        strings = native.c_strings(paths)
     except ValueError:
         files[[not _can_be_named(path) for path in paths], _ERROR] = _BAD_NAME
-        strings = _c_strings([path if _can_be_named(path) else "" for path in paths])
+        strings = native.c_strings([path if _can_be_named(path) else "" for path in paths])
     table, done = files.ctypes.data, 0
     native.call("measure_files", table, len(files), strings, min(threads, len(files) // _FILES_A_THREAD))
     while done < len(files):

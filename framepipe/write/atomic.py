@@ -1,17 +1,24 @@
 """Files that appear whole or not at all."""
 
 import errno
+import itertools
 import os
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 import av
+import numpy as np
+from numpy.typing import NDArray
 
+from framepipe import native
 from framepipe.errors import OutputError
 
+Bytes = bytes | NDArray[np.uint8]
+
+_OWN, _numbers = uuid.uuid4().hex[:12], itertools.count()
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 _PAUSES_S = (0.01, 0.03, 0.1, 0.2, 0.4, 0.8, 1.5)
 _HELD = "Close any program that has it open, such as a player or a viewer, and see that you may write there."
@@ -38,8 +45,23 @@ def draft(path: str, drafts: str, *, shown: str | None = None, durable: bool = F
             patiently(os.unlink, name)
 
 
+def write_files(files: Mapping[str, Bytes], drafts: str, threads: int) -> None:
+    """Write each path's bytes as `draft` would, but giving up the GIL once for them all."""
+    parts = [
+        (_c_string(draft_name(drafts)), _c_string(path), np.frombuffer(files[path], np.uint8))
+        for path in files
+    ]
+    table = np.array([(*(part.ctypes.data for part in each), len(each[2]), 0) for each in parts], np.int64)
+    native.call("write_files", table, len(table), threads)
+    # `draft` makes a missing folder, crosses disks and waits for a scanner; or else it says what is wrong.
+    for path, (*_, data), written in zip(files, parts, table[:, -1].tolist(), strict=True):
+        if not written:
+            with draft(path, drafts) as name, open(name, "wb") as file:
+                file.write(data.data)
+
+
 def draft_name(drafts: str) -> str:
-    return os.path.join(drafts, f"{uuid.uuid4().hex[:16]}.part")
+    return os.path.join(drafts, f"{_OWN}-{os.getpid()}-{next(_numbers)}.part")
 
 
 @contextmanager
@@ -65,6 +87,10 @@ def patiently(action: Callable[..., object], *paths: str | os.PathLike[str]) -> 
             return
         time.sleep(pause)
     action(*paths)
+
+
+def _c_string(path: str) -> NDArray[np.uint8]:
+    return np.frombuffer(native.c_strings([path]), np.uint8)
 
 
 def _publish(name: str, path: str, durable: bool) -> None:

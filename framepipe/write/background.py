@@ -1,12 +1,13 @@
 """The threads that encode while the loop goes on, and the bound on what waits for them."""
 
+import math
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from framepipe.device.transfer import download
@@ -32,16 +33,22 @@ class Staged:
 
     def frame(self, row: int, shown: str) -> Frame:
         """Wait for one sample, and raise if it cannot be written to the path `shown`."""
+        return Frame(tuple(array[row, ...] for array in self.arrays({row: shown})), self._files[row])
+
+    def arrays(self, shown: Mapping[int, str]) -> list[NDArray[Any]]:
+        """Wait for the whole batch, and raise if one of these rows cannot be written to its path."""
         if self._copied is not None:
             self._copied.synchronize()
         for values, fault, advice in self._checks:
-            if not np.isnan(value := values.numpy()[row]):
-                raise OutputError(
-                    f"{self._field!r} of '{self._files[row]}' has the value {value:g}, {fault}.",
-                    f"It cannot be written to '{shown}'.",
-                    advice,
-                )
-        return Frame(tuple(tensor.numpy()[row, ...] for tensor in self._tensors), self._files[row])
+            found = values.tolist()
+            for row, path in shown.items():
+                if not math.isnan(found[row]):
+                    raise OutputError(
+                        f"{self._field!r} of '{self._files[row]}' has the value {found[row]:g}, {fault}.",
+                        f"It cannot be written to '{path}'.",
+                        advice,
+                    )
+        return [tensor.numpy() for tensor in self._tensors]
 
 
 class Background:
@@ -68,10 +75,12 @@ class Background:
         self.raise_failure()
         return Staged(packed, field, files), cost
 
-    def submit(self, pool: ThreadPoolExecutor, cost: int, task: Callable[..., None], *arguments: Any) -> None:
+    def submit(
+        self, pool: ThreadPoolExecutor, cost: int, task: Callable[..., None], *arguments: Any
+    ) -> Future[None]:
         with self._changed:
             self._held += cost
-        pool.submit(self._run, cost, task, *arguments)
+        return pool.submit(self._run, cost, task, *arguments)
 
     def cancel(self) -> None:
         """Drop the tasks that have not started."""

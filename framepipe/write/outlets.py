@@ -1,6 +1,6 @@
-"""From batches to files: a file for each sample, or segments that are joined into one."""
+"""Which format a path takes, and from batches to segments that are joined into one file."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from fractions import Fraction
@@ -42,30 +42,6 @@ def is_joined(format: Format) -> bool:
 def first_files(batch: Batch) -> list[str]:
     """Each sample's file; a window goes by its first frame."""
     return [file if isinstance(file, str) else file[0] for file in batch.file]
-
-
-class FileOutlet:
-    """Writes a file for each sample."""
-
-    def __init__(self, format: Format, drafts: str, background: Background, threads: int) -> None:
-        self._format, self._drafts, self._background = format, drafts, background
-        self._pool = background.pool(threads)
-
-    def write(self, batch: Batch, paths: dict[int, str], done: Callable[[int], None] | None = None) -> None:
-        """Queue these rows for these paths. `done` is told each row whose file has appeared."""
-        if paths:
-            staged, cost = self._background.stage(
-                self._format.pack(batch), self._format.field, first_files(batch)
-            )
-            for row, path in paths.items():
-                self._background.submit(self._pool, cost, self._save, staged, row, path, done)
-
-    def _save(self, staged: Staged, row: int, path: str, done: Callable[[int], None] | None) -> None:
-        frame = staged.frame(row, path)
-        with draft(path, self._drafts) as name:
-            self._format.save(name, frame)
-        if done:
-            done(row)
 
 
 @dataclass(eq=False)

@@ -1,19 +1,20 @@
 """PNG, JPEG and EXR."""
 
+import functools
 import os
-import struct
-import zlib
+import warnings
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import cv2
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from framepipe.batch import Batch
-from framepipe.errors import ConfigError, OutputError
+from framepipe.device.kernels import Kernels, load_kernels
+from framepipe.errors import ConfigError, DeviceError, OutputError
+from framepipe.write.cuda_stills import jpeg, png
+from framepipe.write.cuda_stills.strips import Strips
 from framepipe.write.format import Format
 from framepipe.write.packing import (
     Frame,
@@ -23,42 +24,70 @@ from framepipe.write.packing import (
     pack_codes,
     pack_picture,
 )
+from framepipe.write.png_file import encode_png, png_header
 
-_AFTER_PNG_HEADER = 33
+
+@dataclass(kw_only=True)
+class EncodedOnGpu(Packed):
+    """Its one tensor is what `strips.files` needs."""
+
+    strips: Strips
 
 
-class Png(Format):
+class Picture(Format):
+    """A format whose files are made in memory: by `pack` on a GPU, or else by `encode`."""
+
+    def encode(self, frame: Frame) -> bytes:
+        raise NotImplementedError
+
+    def _frames(self, batch: Batch, channels: tuple[int, ...], suffix: str, longest_side: int) -> Tensor:
+        frames = frames_of(batch, self.field, channels, suffix)
+        if max(frames.shape[2:]) > longest_side:
+            raise OutputError(
+                f"{self.field!r} has {frames.shape[3]}x{frames.shape[2]} pixels, which {suffix} cannot hold.",
+                f"Keep each side within {longest_side:,}, or write it to .npy",
+            )
+        return frames
+
+
+class Png(Picture):
     def pack(self, batch: Batch) -> Packed:
-        frames = frames_of(batch, self.field, (1, 3, 4), ".png")
+        frames = self._frames(batch, (1, 3, 4), ".png", 1_000_000)  # libpng reads no more
         unit = self.output.units_per_meter
         deep = unit or is_measurement(frames) or frames.dtype == torch.uint16
         pixels, checks = pack_codes(frames, unit) if deep else pack_picture(frames)
-        return Packed((_for_opencv(pixels),), checks)
+        if kernels := kernels_for(png.SOURCE, pixels.device):
+            strips = png.encode(kernels, pixels, png_header(pixels.shape[1:], pixels.itemsize, unit))
+            return EncodedOnGpu((strips.sum_sizes(),), checks, strips=strips)
+        return Packed((pixels,), checks)
 
-    def save(self, path: str, frame: Frame) -> None:
-        [pixels] = frame.arrays
-        data = _encode(".png", pixels.view(np.uint16) if pixels.dtype == np.int16 else pixels, frame)
-        if unit := self.output.units_per_meter:
-            chunk = f"tEXtunits_per_meter\0{unit:.17g}".encode()
-            chunk = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
-            data = data[:_AFTER_PNG_HEADER] + chunk + data[_AFTER_PNG_HEADER:]
-        Path(path).write_bytes(data)
+    def encode(self, frame: Frame) -> bytes:
+        return encode_png(frame.arrays[0], self.output.units_per_meter)
 
 
-class Jpeg(Format):
+class Jpeg(Picture):
     def pack(self, batch: Batch) -> Packed:
-        frames = frames_of(batch, self.field, (1, 3), ".jpg")
+        frames = self._frames(batch, (1, 3), ".jpg", 65_500)  # libjpeg's limit
         if is_measurement(frames):
             raise ConfigError(
                 f"{self.field!r} holds measurements, which JPEG would spoil.",
                 "Write it to .png, .exr or .npy; or, for a picture of it, write the result of colorize.",
             )
         pixels, checks = pack_picture(frames)
-        return Packed((_for_opencv(pixels),), checks)
+        if kernels := kernels_for(jpeg.SOURCE, pixels.device):
+            strips = jpeg.encode(kernels, pixels, self._quality)
+            return EncodedOnGpu((strips.sum_sizes(),), checks, strips=strips)
+        return Packed((torch.stack(pixels.unbind(1)[::-1], dim=-1),), checks)  # OpenCV takes BGR
 
-    def save(self, path: str, frame: Frame) -> None:
-        quality = self.output.quality or 95
-        Path(path).write_bytes(_encode(".jpg", frame.arrays[0], frame, cv2.IMWRITE_JPEG_QUALITY, quality))
+    def encode(self, frame: Frame) -> bytes:
+        done, data = cv2.imencode(".jpg", frame.arrays[0], (cv2.IMWRITE_JPEG_QUALITY, self._quality))
+        if not done:
+            raise OutputError(f"OpenCV could not encode {self.field!r} of '{frame.file}' as JPEG.")
+        return data.tobytes()
+
+    @property
+    def _quality(self) -> int:
+        return self.output.quality or 95
 
 
 class Exr(Format):
@@ -87,17 +116,13 @@ class Exr(Format):
             raise OSError("OpenEXR failed")
 
 
-def _for_opencv(frames: Tensor) -> Tensor:
-    planes = frames.unbind(1)
-    return planes[0] if len(planes) == 1 else torch.stack([*planes[2::-1], *planes[3:]], dim=-1)
-
-
-def _encode(suffix: str, pixels: NDArray[Any], frame: Frame, *parameters: int) -> bytes:
-    # In memory, since OpenCV cannot open every Windows path and does not say why a write failed.
+@functools.cache
+def kernels_for(source: Path, device: torch.device) -> Kernels | None:
+    """None where the host must encode."""
+    if device.type != "cuda":
+        return None
     try:
-        done, data = cv2.imencode(suffix, pixels, parameters)
-    except cv2.error:
-        done = False
-    if not done:
-        raise OutputError(f"'{frame.file}' gives {list(pixels.shape)} pixels, which {suffix} cannot hold.")
-    return data.tobytes()
+        return load_kernels(source, device)
+    except DeviceError as error:
+        warnings.warn(f"{source.stem.upper()} is encoded on the CPU, which is slower. {error}", stacklevel=1)
+        return None

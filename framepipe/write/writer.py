@@ -17,13 +17,13 @@ from torch import Tensor
 
 from framepipe.batch import Batch
 from framepipe.config.output import Output, literal
-from framepipe.device.host import usable_cores
 from framepipe.errors import ConfigError, OutputError
 from framepipe.write.atomic import explained
-from framepipe.write.background import DEFAULT_MEMORY_LIMIT, Background
+from framepipe.write.background import DEFAULT_MEMORY_LIMIT
+from framepipe.write.driver import Driver
+from framepipe.write.file_outlet import FileOutlet
 from framepipe.write.names import Guard, Pattern
 from framepipe.write.outlets import (
-    FileOutlet,
     Segment,
     SegmentOutlet,
     first_files,
@@ -59,7 +59,7 @@ class Writer:
         overwrite: bool = False,
         memory_limit: int = DEFAULT_MEMORY_LIMIT,
     ) -> None:
-        self._background = Background(memory_limit)
+        self._driver = Driver(memory_limit)
         self._guard, self._overwrite = Guard(source), overwrite
         self._entries = [_Entry(key, _checked(key, each), self, source) for key, each in output.items()]
         self._count, self._closed = 0, False
@@ -68,9 +68,7 @@ class Writer:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if error is not None and not isinstance(error, Exception):
-            self._background.cancel()
-        self._close(complete=error is None)
+        self._close(error)
 
     def write(self, batch: Batch, /, **fields: Any) -> None:
         """Queue the batch, with these new or replaced fields. Fillers (`repeated`) are left out."""
@@ -95,20 +93,17 @@ class Writer:
 
     def close(self) -> None:
         """Finish every file. A failure in the background is raised here at the latest."""
-        self._close(complete=True)
+        self._close(None)
 
-    def _close(self, *, complete: bool) -> None:
+    def _close(self, error: BaseException | None) -> None:
         if self._closed:
             return
         self._closed = True
         with ExitStack() as stack:
             for entry in self._entries:
                 stack.callback(entry.clean_up)
-                if complete and isinstance(entry.outlet, SegmentOutlet):
-                    entry.outlet.end_segment()
-            self._background.drain()
-            if complete:
-                self._background.raise_failure()
+            self._driver.close(error)
+            if error is None:
                 for entry in self._entries:
                     entry.join()
 
@@ -141,7 +136,7 @@ class _Entry:
     """One entry of `output`."""
 
     def __init__(self, key: str, output: Output, writer: Writer, source: "Pipeline | None") -> None:
-        self._key, self._claim, self._background = key, writer._claim, writer._background
+        self._key, self._claim, self._driver = key, writer._claim, writer._driver
         self._format, self._pattern = (
             format_for(key, output, None if source is None else source.config),
             Pattern(output.path),
@@ -150,7 +145,7 @@ class _Entry:
         self._joined: dict[str, _Joined] = {}
         self._last: Segment | None = None
         self._drafts: tempfile.TemporaryDirectory[str] | None = None
-        self.outlet: FileOutlet | SegmentOutlet | None = None
+        self._outlet: FileOutlet | SegmentOutlet | None = None
 
     def write(self, batch: Batch, rows: dict[int, tuple[int, _Sample]]) -> None:
         paths = {
@@ -162,7 +157,7 @@ class _Entry:
                 self._claim(path, self._key, batch.file[row])
                 if is_joined(self._format):
                     self._joined[path] = _Joined()
-        outlet = self.outlet = self.outlet or self._open()
+        outlet = self._outlet = self._outlet or self._open()
         if isinstance(outlet, FileOutlet):
             outlet.write(batch, paths)
         else:
@@ -176,8 +171,6 @@ class _Entry:
             join(self._format, path, segments, self._timeline(joined.samples), self._drafts.name)
 
     def clean_up(self) -> None:
-        if isinstance(self.outlet, SegmentOutlet):
-            self.outlet.discard_unfinished()
         if self._drafts is not None:
             self._drafts.cleanup()
 
@@ -186,9 +179,8 @@ class _Entry:
         with explained(folder):
             os.makedirs(folder, exist_ok=True)
             self._drafts = tempfile.TemporaryDirectory(prefix=".framepipe-", dir=folder)
-        if is_joined(self._format):
-            return SegmentOutlet(self._format, self._drafts.name, self._background)
-        return FileOutlet(self._format, self._drafts.name, self._background, usable_cores())
+        open_outlet = self._driver.segments if is_joined(self._format) else self._driver.files
+        return open_outlet(self._format, self._drafts.name)
 
     def _place(self, path: str, sample: _Sample) -> tuple[Segment, int]:
         assert self._drafts is not None

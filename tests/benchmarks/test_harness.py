@@ -9,6 +9,7 @@ import av
 import pytest
 
 from benchmarks import timing, usage, workloads
+from benchmarks.contenders import stills
 from benchmarks.contenders.pipeline import open_pipeline
 from benchmarks.machine import ROOT
 from benchmarks.trial import Trial
@@ -54,6 +55,21 @@ def test_a_run_measures_checks_and_judges(sample_media, work, tmp_path):
     assert ours["rate"]["repeats"] == peer["rate"]["repeats"] == 2
     speed = next(target for target in run["targets"] if target["case"] == "cpu_jpeg")
     assert speed["value"] == pytest.approx(ours["rate"]["median"] / peer["rate"]["median"], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("workload", "options"),
+    [
+        ("hd", {"stream": "img", "suffix": ".jpg"}),
+        ("hd", {"stream": "depth", "suffix": ".png"}),
+        ("hd", {"stream": "stereo", "suffix": ".png"}),
+        ("video", {"stream": "img", "suffix": ".png", "source": "rgb.mp4"}),
+    ],
+)
+def test_written_pictures_are_checked_and_their_stages_timed(trial, workload, options):
+    result = stills.with_framepipe(replace(trial, workload=workload, repeats=1), **options)
+    assert result.checked == 4 and result.figures["size_percent"] < 105
+    assert {"start_s", "loop_s", "write_s"} <= result.figures.keys()
 
 
 def test_a_contender_past_its_limit_is_recorded_and_the_run_goes_on(sample_media, work, tmp_path):

@@ -147,6 +147,9 @@ template <class T> T __ldg(const T* at) { return *at; }
 template <class T, class V> T atomicAdd(T* at, V value) { return std::exchange(*at, *at + value); }
 template <class T, class V> T atomicMax(T* at, V value) { return std::exchange(*at, max(*at, (T)value)); }
 template <class T> T atomicOr(T* at, T value) { return std::exchange(*at, *at | value); }
+template <class T> T atomicXor(T* at, T value) { return std::exchange(*at, *at ^ value); }
+inline int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }
+inline int __clzll(unsigned long long bits) { return bits ? __builtin_clzll(bits) : 64; }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }

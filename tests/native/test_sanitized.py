@@ -14,6 +14,8 @@ ROOT = Path(__file__).parents[2]
 TESTS = [
     "tests/native",
     "tests/storage/test_read.py",
+    "tests/write/test_atomic.py",
+    "tests/write/test_png_file.py",
     "tests/decode/stills/test_png_pixels.py::test_pngsuite_matches_libpng",
     "tests/convert/test_finish.py::test_bytes_come_through_any_layout_without_alpha",
     "tests/convert/test_finish.py::test_other_dtypes_hold_every_code",

@@ -9,7 +9,7 @@ import tempfile
 import filelock
 import pytest
 
-from framepipe import ConfigError, Error, OutputError, Pipeline
+from framepipe import ConfigError, Error, OutputError, Pipeline, native
 from framepipe.run import run
 from framepipe.write import Writer, atomic
 from tests.run.project import Stop, clip, frames, picture, resume, values
@@ -132,7 +132,7 @@ def test_a_folder_that_is_a_link_to_another_disk(path, here):
 
 @pytest.mark.parametrize("path", ["out/a.npy", "out/{name}.png"])
 def test_a_denied_rename_is_tried_again_and_then_explained(path, here, monkeypatch):
-    replace, denials = os.replace, [100]
+    replace, call, denials = os.replace, native.call, [100]
 
     def held(source, destination):
         if str(destination).endswith(("a.npy", "3.png")) and denials[0]:
@@ -140,6 +140,10 @@ def test_a_denied_rename_is_tried_again_and_then_explained(path, here, monkeypat
             raise PermissionError(errno.EACCES, "Access is denied")
         replace(source, destination)
 
+    def held_from_c_too(name, *arguments):
+        return 0 if name == "write_files" else call(name, *arguments)
+
+    monkeypatch.setattr(native, "call", held_from_c_too)
     monkeypatch.setattr(os, "replace", held), monkeypatch.setattr(atomic, "_PAUSES_S", (0, 0, 0))
     frames(here / "rgb")
     with pytest.raises(OutputError, match=r"(a\.npy|3\.png)' could not be written.*\n.*Close any program"):

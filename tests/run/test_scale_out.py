@@ -42,7 +42,11 @@ def job(tmp_path, monkeypatch):
     keys = {
         "transforms": [{"resize": [48, 64]}, {"random_flip": 0.5}],
         "process": ["stereo", "colorize", "witness.py:witness"],
-        "output": {"stereo": {"path": "out/sbs.mp4", "segment_frames": 5}, "colorize": "out/{name}.png"},
+        "output": {
+            "stereo": {"path": "out/sbs.mp4", "segment_frames": 5},
+            "colorize": "out/{name}.png",
+            "img": "out/{name}.jpg",
+        },
     }
     (tmp_path / "p.yaml").write_text(yaml.safe_dump(KEYS | keys))
     run(Pipeline.from_yaml(tmp_path / "p.yaml"))
