@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 from numpy.typing import NDArray
 
+from framepipe import storage
 from framepipe.catalog.recording.container import DAMAGE, Channel, Chunk, Message, Place, whole_or_head
 from framepipe.catalog.recording.file import open_recording
 from framepipe.catalog.recording.image_message import HEAD_BYTES, ImageMessage, holds_images, parse_image
@@ -110,6 +111,10 @@ def scan(path: str) -> Recording:
                     notes.setdefault(channel, []).append(_start_of(message, _MAX_NOTE_BYTES))
             except (*DAMAGE, OverflowError) as error:
                 warnings.append(f"has a message of {channel.topic} that is left out: {error}")
+    if storage.is_file(log := f"{path}-wal") and storage.stat(log).size:
+        warnings.append(
+            "was not closed, and its -wal file is not read. Opening it with sqlite3 merges the two"
+        )
     if (more := len(warnings) - _MAX_WARNINGS) > 0:
         warnings[_MAX_WARNINGS:] = [f"has {more:,} more such faults"]
     topics = {name: each.topic() for name, each in sorted(images.items())}

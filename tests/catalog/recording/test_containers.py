@@ -2,8 +2,10 @@ import logging
 import pickle
 import random
 import shutil
+import sqlite3
 import sys
 import tracemalloc
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -157,6 +159,17 @@ def test_any_damage_is_a_clear_error_or_none(tmp_path, container, caplog):
             assert len(list(Pipeline(**streams(hurt), device="cpu", threads=1))) <= 3
         except Error as error:
             assert hurt.name in str(error)
+
+
+def test_messages_that_are_still_in_the_write_ahead_log_are_warned_of(tmp_path, caplog):
+    path = Bag("db3").pairs(2).save(tmp_path)
+    with closing(sqlite3.connect(path)) as database:
+        database.execute("PRAGMA journal_mode=WAL")
+        database.execute("INSERT INTO messages SELECT id + 9, topic_id, timestamp, data FROM messages")
+        database.commit()
+        assert numbers_in(Pipeline(**streams(path))) == [0, 1]
+    assert "-wal file is not read" in caplog.text
+    assert numbers_in(Pipeline(**streams(path))) == [0, 0, 1, 1]
 
 
 def test_what_is_no_recording_is_named(tmp_path):
