@@ -58,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("pairs", type=Path, help="a folder with rgb/*.png and 16-bit depth/*.png, 640x480")
-    add("--work", type=Path, required=True, help="where the workloads are built and kept; takes up to 13 GB")
+    add("--work", type=Path, required=True, help="where the workloads are built and kept; takes up to 18 GB")
     add("--out", type=Path, required=True, help="the JSON file to write")
     add("--only", type=_names(CASES), default=list(CASES), help=f"some of: {', '.join(CASES)}")
     add("--contenders", type=_names(LABELS), default=list(LABELS), help=f"some of: {', '.join(LABELS)}")

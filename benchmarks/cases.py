@@ -33,6 +33,7 @@ LABELS = {
     "pynvvideocodec": "PyNvVideoCodec",
     "pyav": "PyAV",
     "torchcodec": "torchcodec",
+    "webdataset": "webdataset",
     "script": "a script",
     "host": "framepipe, decoder: cpu",
     "ceiling": "ceiling",
@@ -179,6 +180,20 @@ CASES = {
     ),
     "cpu_png": Case("640x480 PNG, device: cpu", "png", 32, _ON_HOST, on_cpu=True),
     "cpu_jpeg": Case("640x480 JPEG, device: cpu", "jpeg", 32, _ON_HOST, on_cpu=True),
+    "tar": Case(
+        "640x480 PNG in tar shards",
+        "tar",
+        32,
+        {**_framepipe("stores:shards"), "webdataset": Contender("webdataset:tuned")},
+    ),
+    "zip": Case("640x480 PNG in a stored zip", "zip", 32, _framepipe("stores:stored_zip")),
+    "s3": Case(
+        "640x480 PNG from S3, 30 ms away, device: cpu",
+        "png",
+        32,
+        _framepipe("stores:s3", stop=2048),
+        on_cpu=True,
+    ),
     "first_batch": Case("first batch of 100,000 pairs", "many", 32, _framepipe("scale:first_batch")),
     "tenfold": Case("640x480 PNG, ten times the samples", "tenfold", 32, _framepipe()),
     "prefetch": Case(

@@ -13,7 +13,7 @@ from benchmarks.trial import usable_cores
 
 ROOT = Path(__file__).parent.parent
 _LIBRARIES = ("av", "numpy", "openexr", "pillow", "pynvvideocodec", "torch", "torchcodec", "torchvision")
-_FAMILIES = ("nvidia-dali", "nvidia-nvimgcodec", "opencv-python")
+_FAMILIES = ("nvidia-dali", "nvidia-nvimgcodec", "obstore", "opencv-python", "webdataset")
 
 
 def describe(commit: str | None = None) -> dict[str, Any]:

@@ -4,6 +4,7 @@ png, jpeg, hd    rgb/ and depth/, each file a copy of its own
 hd_jpeg          hd's colour as JPEG, with no depth
 iw3              png, with a range in each depth file's text chunks
 npy, exr, npz    png's colour, with float32 depth
+tar, zip         png, as WebDataset shards and as one stored zip
 tenfold, many    hard links to png's files: ten times as many pairs, and 100,000
 growing          hard links to a tiny PNG pair, then to a 4K one
 video            rgb.mp4, with its depth as depth.mp4 (8-bit) and as depth/ (16-bit PNG)
@@ -20,7 +21,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,7 +30,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from benchmarks import clips, float_depth
+from benchmarks import archives, clips, float_depth
 
 STREAMS = ("rgb", "depth")
 DISTINCT_GOPS = 3  # more than one, so that a group delivered out of order fails the pixel check
@@ -134,6 +135,19 @@ def _floats(order: _Order) -> None:
         _copy([float_depth.encode(depth, suffix) for depth in maps], order.path, order.sizes.floats, suffix)
 
 
+def _tar(order: _Order) -> None:
+    if order.stream == "rgb":
+        archives.pack_shards(
+            order.files_of("png"), replace(order, stream="depth").files_of("png"), order.folder
+        )
+
+
+def _zip(order: _Order) -> None:
+    if order.stream == "rgb":
+        files = order.files_of("png") + replace(order, stream="depth").files_of("png")
+        archives.pack_zip(files, order.folder / "pairs.zip")
+
+
 def _tenfold(order: _Order) -> None:
     _link(order.files_of("png"), order.path, 10 * order.sizes.png)
 
@@ -183,6 +197,8 @@ WORKLOADS: dict[str, tuple[Callable[[_Order], None], str | None]] = {
     "npy": (_floats, "png"),
     "exr": (_floats, "png"),
     "npz": (_floats, "png"),
+    "tar": (_tar, "png"),
+    "zip": (_zip, "png"),
     "tenfold": (_tenfold, "png"),
     "many": (_many, "png"),
     "growing": (_growing, None),
@@ -286,7 +302,7 @@ def _link(paths: Sequence[Path], folder: Path, count: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("pairs", type=Path, help="a folder with rgb/*.png and 16-bit depth/*.png")
-    parser.add_argument("work", type=Path, help="where to build; takes up to 13 GB")
+    parser.add_argument("work", type=Path, help="where to build; takes up to 18 GB")
     parser.add_argument("--tiny", action="store_true", help="a few small files, to try the harness")
     arguments = parser.parse_args()
     start = time.perf_counter()

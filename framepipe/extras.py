@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from framepipe.errors import ConfigError
 
 EXTRAS = {
+    "cloud": ("buckets and other URLs", ("obstore", "fsspec")),
     "hdf5": ("HDF5 files", ("h5py",)),
     "ros": ("ROS bags and MCAP", ("rosbags", "lz4", "apsw")),
 }

@@ -1,6 +1,7 @@
 """framepipe, through the public `Pipeline` with its default settings."""
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -30,9 +31,17 @@ def open_pipeline(
 
 
 def load(
-    trial: Trial, *, depth: str | None = "depth", step: Callable[[Batch], object] | None = None, **keys: Any
+    trial: Trial,
+    *,
+    depth: str | None = "depth",
+    step: Callable[[Batch], object] | None = None,
+    originals: Path | None = None,
+    **keys: Any,
 ) -> Result:
-    """Time whole epochs, then check the first, middle and last batch of the last one."""
+    """Time whole epochs, then check the first, middle and last batch of the last one.
+
+    `originals` holds the colour files to check against, where those that are read are not loose.
+    """
     before = resident_mb()
     pipeline = open_pipeline(trial, depth=depth, **keys)
     catalog_mb = resident_mb() - before
@@ -57,6 +66,9 @@ def load(
     result.figures |= {f"{stage}_s": seconds for stage, seconds in stats["seconds"].items()}
     if not pipeline.config.shuffle:
         _check_order(files, pipeline.config.batch_size)
+    if originals:
+        for batch in kept.values():
+            batch.file[:] = [str(originals / Path(str(file)).name) for file in batch.file]
     if not pipeline.config.transforms:  # a plain decode cannot know the random draws
         result.checked = verify(list(kept.values()), trial.folder / depth if depth else None)
     return result

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from framepipe import storage
 from framepipe.catalog import further_frames
 from framepipe.catalog.calibration.find import cameras_of
 from framepipe.catalog.cameras import Posed, Readers, intrinsics_of, poses_of
@@ -31,10 +32,11 @@ _log = logging.getLogger("framepipe")
 def build_catalog(config: Config) -> Catalog:
     """List and pair the streams' frames. Raises the first fault, and logs warnings."""
     findings = Findings()
-    catalog = _build(config, findings)
-    assert catalog is not None
-    for name, source in catalog.sources.items():
-        findings.warnings += further_frames.warnings_of(name, further_frames.spread_of(source))
+    with storage.remembering():
+        catalog = _build(config, findings)
+        assert catalog is not None
+        for name, source in catalog.sources.items():
+            findings.warnings += further_frames.warnings_of(name, further_frames.spread_of(source))
     for warning in findings.warnings[:MAX_WARNINGS]:
         _log.warning("%s", warning)
     if (more := len(findings.warnings) - MAX_WARNINGS) > 0:
@@ -45,7 +47,8 @@ def build_catalog(config: Config) -> Catalog:
 def examine(config: Config) -> tuple[Catalog | None, Findings]:
     """Every fault and warning, none raised or logged, and the catalog of what could be paired, if any."""
     findings = Findings(keep_going=True)
-    return _build(config, findings), findings
+    with storage.remembering():
+        return _build(config, findings), findings
 
 
 def _doubt_kinds(config: Config, findings: Findings) -> None:

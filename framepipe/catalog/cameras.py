@@ -1,6 +1,5 @@
 """Each sequence's intrinsics and each sample's pose."""
 
-import os
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -26,6 +25,7 @@ from framepipe.config.camera import Intrinsics, Poses
 from framepipe.config.layer import absolute
 from framepipe.config.pair import Pair
 from framepipe.errors import ConfigError, PairingError
+from framepipe.storage.paths import join
 
 _INVERSE = re.compile(r"world[\W_]*(to|2)[\W_]*cam|(?<![a-z])w2c", re.IGNORECASE)
 
@@ -140,9 +140,7 @@ def _files(path: str) -> list[str]:
         return files
     if cameras := find_model(folders[0], lambda warning: None):
         return [cameras]
-    return [
-        os.path.join(folders[0], name) for name in natural_order(scan(folders[0])[0]) if not is_frame(name)
-    ]
+    return [join(folders[0], name) for name in natural_order(scan(folders[0])[0]) if not is_frame(name)]
 
 
 def _from_files(

@@ -21,6 +21,7 @@ from framepipe.config.schema import Config
 from framepipe.config.stream import Stream
 from framepipe.config.text import quoted, read_text
 from framepipe.errors import ConfigError, PairingError
+from framepipe.storage.paths import join, normal
 
 LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
 
@@ -154,7 +155,7 @@ def _finder(stream: Stream | None, root: str, list_path: str) -> _Finder:
     files = {file for each, _ in found for file in each}
     folders = [folder for _, each in found for folder in each]
     anywhere = stream is None or folders == [root]
-    inside = tuple(os.path.join(folder, "") for folder in folders)
+    inside = tuple(join(folder, "") for folder in folders)
     homes = folders or sorted({os.path.dirname(file) for file in files})
     bases = list(dict.fromkeys([root, os.path.dirname(list_path), *(homes if len(homes) == 1 else [])]))
     existing = Existing()
@@ -163,7 +164,7 @@ def _finder(stream: Stream | None, root: str, list_path: str) -> _Finder:
         # Some published lists begin each relative path with a slash.
         for text in dict.fromkeys((entry, entry.replace("\\", "/"), entry.lstrip("/"))):
             for n, base in enumerate(bases):
-                path = os.path.normpath(os.path.join(base, text))
+                path = normal(join(base, text))
                 if path in files or ((anywhere or path.startswith(inside)) and path in existing):
                     bases.insert(0, bases.pop(n))
                     return path

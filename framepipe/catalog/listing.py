@@ -21,6 +21,7 @@ from framepipe.catalog.video.index import HIDDEN, LAST_RESORT_SUFFIXES, VIDEO_SU
 from framepipe.config.layer import absolute
 from framepipe.config.stream import Stream
 from framepipe.errors import ConfigError, DecodeError
+from framepipe.storage.paths import is_archive, join, separator
 
 MEDIA_OF_EXTENSION = {
     "png": Media.PNG,
@@ -161,7 +162,7 @@ def list_stream(name: str, stream: Stream, root: str, warn: Callable[[str], None
         path = folders[0]
         names, folders = scan(path)
         names = natural_order(names)
-        lead = os.path.join(path, "")
+        lead = join(path, "")
         files, media = [lead + each for each in names], media_of(names, without=LAST_RESORTS)
     elif folders:
         raise ConfigError(
@@ -241,11 +242,9 @@ class Existing:
         self._folders: dict[str, set[str]] = {}
 
     def __contains__(self, path: str) -> bool:
-        folder, _, name = path.rpartition(os.sep)
+        folder, slash, name = path.rpartition(separator(path))
         if folder not in self._folders:
-            self._folders[folder] = set(
-                scan(folder + os.sep)[0] if storage.is_folder(folder + os.sep) else ()
-            )
+            self._folders[folder] = set(scan(folder + slash)[0] if storage.is_folder(folder + slash) else ())
         names = self._folders[folder]
         # The file system may ignore case, or the name may be one that `scan` leaves out.
         return name in names or storage.is_file(path)
@@ -314,7 +313,7 @@ def _no_frames(name: str, path: str, files: list[str], folders: list[str]) -> Co
         advice += [f"Its files: {some([f'{n:,} {kind}' for kind, n in kinds.most_common()])}", _known()]
     if any(file.endswith(".zstd") for file in files):
         advice.append("A ROS 2 bag that is compressed as a whole has no random access. Unpack it: zstd -d")
-    if folders:
+    if folders := [*folders, *filter(is_archive, files)]:
         advice += [f"Its folders: {some(natural_order(folders))}", "Name one, or put a glob in root."]
     return ConfigError(f"{name}: '{path}' holds no frames", *advice)
 

@@ -12,6 +12,8 @@ from itertools import compress, count, zip_longest
 import numpy as np
 from numpy.typing import NDArray
 
+from framepipe.storage.paths import separator
+
 _DIGITS = re.compile(r"([0-9]+)")
 _DECIMAL = re.compile(r"[0-9]+\.[0-9]+")
 # Not a part of a date or a version, such as 2024.1.15.
@@ -52,12 +54,13 @@ def distinctive(paths: Sequence[str]) -> list[str]:
     """Each path's file name, behind those of its folders' names that differ between the paths."""
     if not paths:
         return []
-    start = paths[0].rfind(os.sep, 0, shared_length(paths)) + 1
+    slash = separator(paths[0])
+    start = paths[0].rfind(slash, 0, shared_length(paths)) + 1
     names = [path[start:] for path in paths]
-    if os.sep not in "".join(names):
+    if slash not in "".join(names):
         return names
-    split = [name.rpartition(os.sep) for name in names]
-    folders = {folder: folder.split(os.sep) for folder in {folder for folder, _, _ in split}}
+    split = [name.rpartition(slash) for name in names]
+    folders = {folder: folder.split(slash) for folder in {folder for folder, _, _ in split}}
     shared = {n for n, parts in enumerate(zip(*folders.values(), strict=False)) if len(set(parts)) == 1}
     leads = {
         folder: "".join(f"{part}/" for n, part in enumerate(parts) if part and n not in shared)

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Callable
 from difflib import get_close_matches
 from functools import lru_cache
-from pathlib import PurePath
 
 from framepipe import storage
 from framepipe.catalog.names import natural_order
 from framepipe.errors import ConfigError
+from framepipe.storage import paths
 
 _SPECIAL = re.compile(r"[*?\[]|\{.*,.*\}|%[0-9]*d")
 _NUMBER = re.compile(r"%%|%([0-9]{0,3})d")
@@ -40,7 +40,13 @@ def expand(pattern: str) -> tuple[list[str], list[str]]:
     """The files and the folders that an absolute path or pattern names, each in natural order."""
     if kind := storage.kind_of(pattern):
         return ([], [pattern]) if kind == "folder" else ([pattern], [])
-    anchor, *parts = PurePath(pattern).parts
+    # The folders above the first wildcard are not asked about: a key may not be allowed to list them.
+    anchor = pattern.rstrip(paths.separator(pattern))
+    parts: list[str] = []
+    while is_pattern(anchor) and paths.parent(anchor) != anchor:
+        anchor, parts = paths.parent(anchor), [os.path.basename(anchor), *parts]
+    if not is_pattern(pattern) or not storage.is_folder(anchor):
+        return [], []
     files: list[str] = []
     folders = [anchor]
     for n, part in enumerate(parts):
@@ -64,12 +70,12 @@ def name_fits(part: str, name: str) -> bool:
 def not_found(key: str, path: str, *advice: str) -> ConfigError:
     """The error for a path or pattern that names nothing, which says how far it is right."""
     folder, wrong = path, ""
-    while not storage.is_folder(folder) and os.path.dirname(folder) != folder:
-        folder, wrong = os.path.split(folder)
+    while not storage.is_folder(folder) and paths.parent(folder) != folder:
+        folder, wrong = paths.parent(folder), os.path.basename(folder)
     if re.search("[\x00-\x1f]", path):
         hint = "It holds a control character. Write a Windows path with /, or in Python as r'C:\\...'."
     elif re.search(r"\w://?\w", path[2:]) and ":" in wrong:
-        hint = "Paths are local files, and this looks like a URL or another system's drive."
+        hint = "It looks like another system's drive, or like a URL that lost a slash in a pathlib.Path."
     else:
         try:
             files, folders = scan(folder)
@@ -79,7 +85,7 @@ def not_found(key: str, path: str, *advice: str) -> ConfigError:
         by_lower = {name.lower(): name for name in names[:1000]}
         nearest = [] if is_pattern(wrong) else get_close_matches(wrong.lower(), by_lower, 1)
         hint = f"'{folder}' holds: {some(names)}" if names else f"'{folder}' is empty."
-        hint = f"Did you mean '{os.path.join(folder, by_lower[nearest[0]])}'?" if nearest else hint
+        hint = f"Did you mean '{paths.join(folder, by_lower[nearest[0]])}'?" if nearest else hint
     fault = "matches nothing" if is_pattern(path[len(folder) :]) else "does not exist"
     return ConfigError(f"{key}: '{path}' {fault}", hint, *advice)
 
@@ -95,7 +101,7 @@ def _tidy(names: list[str]) -> list[str]:
 
 
 def _matches(folder: str, part: str) -> tuple[list[str], list[str]]:
-    literal = os.path.join(folder, part)
+    literal = paths.join(folder, part)
     if kind := storage.kind_of(literal):
         return ([], [literal]) if kind == "folder" else ([literal], [])
     if not is_pattern(part):
@@ -107,7 +113,10 @@ def _matches(folder: str, part: str) -> tuple[list[str], list[str]]:
         files, folders = (natural_order(list(filter(fits, names))) for names in listed)
         if files or folders:
             break
-    lead = os.path.join(folder, "")
+    # `scans/*` means the folders, though the archives that they came from may lie beside them.
+    if paths.is_archive(part) or (not folders and all(map(paths.is_archive, files))):
+        files, folders = [], natural_order(folders + files)
+    lead = paths.join(folder, "")
     return [lead + name for name in files], [lead + name for name in folders]
 
 
@@ -148,6 +157,6 @@ def _tree(folder: str) -> list[str]:
     """`folder` and all below it. Links are listed but not entered, since they may form a loop."""
     found = [folder]
     for name in natural_order(scan(folder)[1]):
-        below = os.path.join(folder, name)
+        below = paths.join(folder, name)
         found += [below] if storage.is_link(below) else _tree(below)
     return found

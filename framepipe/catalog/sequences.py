@@ -11,6 +11,7 @@ from framepipe.catalog.calibration.nerf_samples import is_json, listings_named, 
 from framepipe.catalog.catalog import ABSENT
 from framepipe.catalog.findings import Findings
 from framepipe.catalog.fingerprint import Fingerprint
+from framepipe.catalog.list_ahead import list_ahead
 from framepipe.catalog.list_file import LIST_SUFFIXES, listing_from, listings_from
 from framepipe.catalog.listing import Listing, list_stream, of_paths
 from framepipe.catalog.names import shared_length
@@ -28,6 +29,7 @@ from framepipe.config.pair import Pair
 from framepipe.config.schema import Config
 from framepipe.config.stream import Stream
 from framepipe.errors import ConfigError, DecodeError, PairingError
+from framepipe.storage.paths import is_archive, separator
 
 _ROOT_IS_A_FOLDER = "Give root the folder, and img or depth the file."
 
@@ -48,6 +50,7 @@ def find_sequences(config: Config, findings: Findings) -> Iterator[Sequence]:
     """A sequence for each root; or for each clip, where `img` names several."""
     own = OwnOutput(config)
     roots, listed = _roots(config, own, findings), []
+    list_ahead(roots, config)
     for root, name in zip(roots, _root_names(roots), strict=True):
         with findings.noting():
             clip = None
@@ -100,7 +103,7 @@ def _roots(config: Config, own: OwnOutput, findings: Findings) -> list[str]:
         videos = [file for file in files if os.path.splitext(file)[1].lower() in VIDEO_SUFFIXES]
         videos = [each for each in videos if each[-4:].lower() not in LAST_RESORT_SUFFIXES] or videos
         videos = videos or [file for file in files if os.path.splitext(file)[1].lower() in RECORDING_SUFFIXES]
-        if not folders and not videos:
+        if not folders and not videos and not (folders := list(filter(is_archive, files))):
             is_file = files and ConfigError(f"root: '{files[0]}' is a file, not a folder", _ROOT_IS_A_FOLDER)
             findings.fault(is_file or not_found("root", path))
         roots += folders or videos
@@ -109,7 +112,7 @@ def _roots(config: Config, own: OwnOutput, findings: Findings) -> list[str]:
 
 def _root_names(roots: list[str]) -> list[str]:
     """Each root's path from the folder that holds them all."""
-    parts = [root.split(os.sep) for root in roots]
+    parts = [root.split(separator(root)) for root in roots]
     shared = min(shared_length(parts), *(len(each) - 1 for each in parts)) if parts else 0
     return ["/".join(each[shared:]).replace(":", "").strip("/") or "root" for each in parts]
 

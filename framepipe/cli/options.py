@@ -61,5 +61,8 @@ def config_from(
 
 def check_free(path: str, overwrite: bool) -> None:
     """Refuse, before any work, to replace a file unasked."""
+    from framepipe.config.output import refuse_url
+
+    refuse_url(path)
     if os.path.lexists(os.path.expanduser(path)) and not overwrite:
         raise OutputError(f"'{path}' exists already.", "Choose another name, or replace it with --overwrite.")

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from framepipe.config.output import resolve_paths
 from framepipe.config.yaml_keys import Key
+from framepipe.storage import paths
 
 Keys = dict[str, Any]
 
@@ -55,6 +56,8 @@ def absolute(path: Any, folder: str) -> Any:
     """`path` from `folder`. What is empty or no text is left for the schema to refuse."""
     if not isinstance(path, str) or not path:
         return path
+    if paths.is_url(url := paths.join(folder, os.path.expanduser(path).replace("\\", "/"))):
+        return paths.normal(paths.without_secret(url))
     joined = os.path.join(folder, os.path.expanduser(path))
     if "\\" in path and not os.path.lexists(joined):
         joined = os.path.join(folder, os.path.expanduser(path.replace("\\", "/")))  # Written on Windows.
@@ -110,8 +113,8 @@ def _paths(value: Any) -> Any:
         return os.fsdecode(value)
     if isinstance(value, Mapping) or not hasattr(value, "__iter__"):
         return value
-    paths = tuple(os.fsdecode(each) if isinstance(each, bytes | os.PathLike) else each for each in value)
-    return tuple(sorted(paths, key=str)) if isinstance(value, set | frozenset) else paths
+    texts = tuple(os.fsdecode(each) if isinstance(each, bytes | os.PathLike) else each for each in value)
+    return tuple(sorted(texts, key=str)) if isinstance(value, set | frozenset) else texts
 
 
 def _stream(value: Any) -> Any:

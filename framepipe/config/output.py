@@ -11,6 +11,8 @@ from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, field
 
 from framepipe.config.model import Model
 from framepipe.config.scalars import FrameRate
+from framepipe.errors import OutputError
+from framepipe.storage.paths import join, normal, origin, without_secret
 
 BUILT_IN = ("colorize", "normals", "points", "stereo")
 PLACEHOLDERS = ("name", "index", "sequence")
@@ -207,9 +209,11 @@ def _resolve_output(output: Any, folder: str) -> Any:
     if not isinstance(output, Mapping):
         return output
     if _is_path(audio := output.get("audio", "")):
-        output = {**output, "audio": os.path.abspath(os.path.join(folder, os.path.expanduser(audio)))}
+        sound = join(os.path.abspath(folder), os.path.expanduser(audio))
+        output = {**output, "audio": normal(without_secret(sound))}
     if not isinstance(output.get("path"), str | os.PathLike):
         return output
+    refuse_url(os.fsdecode(output["path"]))
     path = os.path.join(literal(os.path.abspath(folder)), os.path.expanduser(output["path"]))
     return {**output, "path": os.path.normpath(path)}
 
@@ -221,6 +225,15 @@ def _is_path(audio: Any) -> bool:
     except ValidationError:
         return isinstance(audio, str | os.PathLike) and audio != ""
     return False
+
+
+def refuse_url(path: str) -> None:
+    """Or a folder called `s3:` would be made."""
+    if start := origin(path):
+        raise OutputError(
+            f"An output is a {start.partition('://')[0]}:// URL, but results are written only to disks.",
+            "Write to a folder, and copy that to the bucket afterwards.",
+        )
 
 
 def literal(path: str) -> str:

@@ -3,6 +3,7 @@
 import threading
 import time
 
+from framepipe import storage
 from framepipe.device.transfer import adopt
 from framepipe.errors import DecodeError
 from framepipe.loader.budget import MemoryBudget, StoppedError
@@ -56,6 +57,7 @@ class ReadAhead:
         """End the threads. False if one outlasts the patience."""
         self._pool.stop()
         self._budget.stop()
+        storage.abandon((*self._readers, *self._pool.threads))
         for progress in self._progress.values():
             progress.fail(StoppedError(), 0)
         deadline = None if patience_s is None else time.monotonic() + patience_s

@@ -1,7 +1,7 @@
 """One input's thread: it reads files in the order of their use, and starts tasks as memory allows."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -125,7 +125,8 @@ class SourceReader:
         """As many of these as have their files within `limit` bytes."""
         cached, input = self._cached, self._input
         absent = [slot for slot in slots if span.frames[slot] not in cached] if cached else slots
-        encoded = self._read(_pick(span.files, absent), min(limit, _MOST_READ_BYTES)) if absent else None
+        limit, upcoming = min(limit, _MOST_READ_BYTES), self._upcoming(span, slots.stop)
+        encoded = self._read(_pick(span.files, absent), limit, upcoming) if absent else None
         if encoded and len(encoded) < len(absent):
             slots, absent = range(slots.start, absent[len(encoded)]), absent[: len(encoded)]
         if len(absent) < len(slots):
@@ -133,7 +134,13 @@ class SourceReader:
             input.frame_bytes = max(kept, input.frame_bytes if absent else 0)
         return _Read(slots, absent, encoded)
 
-    def _read(self, files: Sequence[int], limit: int) -> Encoded | None:
+    def _upcoming(self, span: Span, at: int) -> Iterator[str]:
+        """The stills that the next read will want. Only a slow store looks at them."""
+        for slot in range(at, self._end_of_kind(span, at - 1, at + storage.MOST_REQUESTS)):
+            if span.frames[slot] not in self._cached:
+                yield self._source.paths[span.files[slot]]
+
+    def _read(self, files: Sequence[int], limit: int, upcoming: Iterable[str] = ()) -> Encoded | None:
         """The leading stills that fit `limit`; nothing of a clip. Notes the size of their largest frame."""
         input, paths, file = self._input, self._source.paths, files[0]
         if self._media(file) >= Media.STACK:
@@ -141,9 +148,8 @@ class SourceReader:
                 streams, self._measured_clip, input.file_bytes = list(input.streams.values()), file, 0
                 input.frame_bytes = sizes.of_clip(paths[file], self._source.videos.get(file), streams)
             return None
-        encoded = next(
-            storage.read_files([paths[file] for file in files], self._allocate, limit, self._threads)
-        )
+        names = [paths[file] for file in files]
+        encoded = next(storage.read_files(names, self._allocate, limit, self._threads, upcoming))
         self._measured_clip = -1
         input.frame_bytes = sizes.of_largest(encoded, input.stream) or input.frame_bytes
         # Only a real change counts, so that groups keep one size, and their buffers serve again.

@@ -2,7 +2,7 @@
 #include "native.h"
 
 // A File's `error` is 0, one of these, or the system's own code.
-enum { NOT_REGULAR = -1, GREW = -2, TOO_LARGE = -3, CUT_SHORT = -5 };
+enum { NOT_REGULAR = -1, GREW = -2, TOO_LARGE = -3, CHANGED = -5 };
 enum { ALIGNMENT = 32, MAX_FILE_BYTES = 0x7fffffff };  // as in storage/encoded.py
 
 #ifdef _WIN32
@@ -17,6 +17,7 @@ typedef struct {
   int64_t is_range, start;  // a range of a file comes with its size; a whole file is measured
   int64_t size;  // the room for it, and afterwards the bytes read; after GREW, the file's new size
   int64_t error, offset;
+  uint64_t stamp;  // for a range, what the file's times must still add up to
 } File;
 
 typedef struct {
@@ -43,8 +44,12 @@ static int64_t open_file(const File* file, DWORD access, Handle* handle, int64_t
   return error;
 }
 
-static int64_t open_to_read(const File* file, Handle* handle, int64_t* size) {
-  return open_file(file, GENERIC_READ, handle, size);
+static int64_t open_to_read(const File* file, Handle* handle, int64_t* size, uint64_t* stamp) {
+  const int64_t error = open_file(file, GENERIC_READ, handle, size);
+  FILETIME written;  // in tenths of a microsecond since 1601
+  if (!error && file->is_range && GetFileTime(*handle, NULL, NULL, &written))
+    *stamp = (((uint64_t)written.dwHighDateTime << 32 | written.dwLowDateTime) - 116444736000000000) * 100;
+  return error;
 }
 
 static void close_file(Handle handle) { CloseHandle(handle); }
@@ -84,7 +89,14 @@ static int64_t regular_size(int failed, const struct stat* found, int64_t* size)
   return S_ISREG(found->st_mode) ? 0 : NOT_REGULAR;
 }
 
-static int64_t open_to_read(const File* file, Handle* handle, int64_t* size) {
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#define st_ctim st_ctimespec
+#endif
+
+static uint64_t nanoseconds(struct timespec time) { return (uint64_t)time.tv_sec * 1000000000 + time.tv_nsec; }
+
+static int64_t open_to_read(const File* file, Handle* handle, int64_t* size, uint64_t* stamp) {
   // Without O_NONBLOCK, opening a pipe would wait for its writer. A file server's lease is worth the wait.
   for (int waiting = O_NONBLOCK; (*handle = open(file->path, O_RDONLY | O_CLOEXEC | O_NOCTTY | waiting)) < 0;)
     if (errno == EWOULDBLOCK && waiting) waiting = 0;
@@ -92,6 +104,7 @@ static int64_t open_to_read(const File* file, Handle* handle, int64_t* size) {
   struct stat found;
   const int64_t error = regular_size(fstat(*handle, &found), &found, size);
   if (error) close_file(*handle);
+  else *stamp = nanoseconds(found.st_mtim) + nanoseconds(found.st_ctim);
   return error;
 }
 
@@ -117,14 +130,16 @@ static void read_one(void* context, int64_t index) {
   File* file = reading->files + index;
   Handle handle;
   int64_t size = 0, filled = 0;
-  if (file->error || (file->error = open_to_read(file, &handle, &size))) return;
+  uint64_t stamp = 0;
+  if (file->error || (file->error = open_to_read(file, &handle, &size, &stamp))) return;
   if (file->is_range) size = file->size;
+  if (file->is_range && stamp != file->stamp) file->error = CHANGED;
   if (size > file->size) file->error = GREW;
   for (int64_t got = 1; !file->error && got && filled < size; filled += got) {
     const int64_t wanted = size - filled < MOST_AT_ONCE ? size - filled : MOST_AT_ONCE;
     file->error = read_some(handle, file->start + filled, reading->buffer + file->offset + filled, wanted, &got);
   }
-  if (file->is_range && !file->error && filled < size) file->error = CUT_SHORT;
+  if (file->is_range && !file->error && filled < size) file->error = CHANGED;
   file->size = file->error ? size : filled;
   close_file(handle);
 }

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,8 @@ ALIGNMENT = 32
 MAX_FILE_BYTES = (1 << 31) - 1
 """Twice the largest frame, since a TIFF may hold more than its one."""
 _LONGEST_HEADER = 2048  # of those worth comparing in bulk
+
+_Sizes = TypeVar("_Sizes", int, NDArray[np.int64])
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +81,7 @@ class Encoded:
         return [(start, np.array(alike, np.int64)) for start, alike in rows.items()]
 
 
-def room_for(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+def room_for(sizes: _Sizes) -> _Sizes:
     """What each file takes of a buffer."""
     return (sizes + 2 * ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
 

@@ -8,6 +8,7 @@ import select
 import stat
 import sys
 from collections.abc import Iterator, Sequence
+from functools import cache
 from io import BufferedIOBase
 
 import numpy as np
@@ -16,14 +17,14 @@ from numpy.typing import NDArray
 from framepipe import native
 from framepipe.errors import DecodeError
 from framepipe.storage.encoded import Encoded, too_large, unreadable
-from framepipe.storage.store import Allocate, Status, Store
+from framepipe.storage.store import Allocate, ChangedError, Status, Store
 
-_FIELDS, _IS_RANGE, _START, _SIZE, _ERROR = 6, 1, 2, 3, 4  # of a File in native/read.c
-_NOT_REGULAR, _GREW, _TOO_LARGE, _BAD_NAME, _CUT_SHORT = -1, -2, -3, -4, -5
+_FIELDS, _IS_RANGE, _START, _SIZE, _ERROR, _STAMP = 7, 1, 2, 3, 4, 6  # of a File in native/read.c
+_NOT_REGULAR, _GREW, _TOO_LARGE, _BAD_NAME, _CHANGED = -1, -2, -3, -4, -5
 _REASONS = {
     _NOT_REGULAR: "it is not a regular file",
     _GREW: "it is still being written",
-    _CUT_SHORT: "the file that holds it is cut short",
+    _CHANGED: "it has changed",
     _BAD_NAME: "no file can have that name",
 }
 _TRIES = 3
@@ -58,23 +59,45 @@ class LocalStore(Store):
     def open(self, path: str) -> BufferedIOBase:
         return open(_checked(path), "rb", opener=_without_hanging)
 
+    def read_whole(self, path: str) -> bytes:
+        encoded = next(self.read([path], lambda size: np.empty(size, np.uint8), 0, 1))
+        if encoded.errors:
+            raise encoded.errors[0]
+        return bytes(encoded.view(0))
+
+    def read_range(self, path: str, status: Status, start: int, stop: int) -> bytes:
+        with self.open(path) as file:
+            file.seek(start)
+            data = file.read(stop - start)
+        if len(data) < stop - start or self.stat(path) != status:
+            raise ChangedError(path)
+        return data
+
     def read(self, paths: Sequence[str], allocate: Allocate, limit: int, threads: int) -> Iterator[Encoded]:
-        return _read(paths, paths, np.zeros((len(paths), _FIELDS), np.int64), allocate, limit, threads)
+        return _read(paths, np.zeros((len(paths), _FIELDS), np.int64), allocate, limit, threads)
 
 
 def read_ranges(
     paths: Sequence[str],
+    versions: Sequence[str],
     starts: NDArray[np.int64],
     sizes: NDArray[np.int64],
-    names: Sequence[str],
     allocate: Allocate,
     limit: int,
     threads: int,
 ) -> Iterator[Encoded]:
-    """As `Store.read`, for a range of bytes in each file. Errors call the ranges by `names`."""
+    """As `read`, for a range of bytes in each file, which must still have that version."""
     files = np.zeros((len(paths), _FIELDS), np.int64)
     files[:, _IS_RANGE], files[:, _START], files[:, _SIZE] = 1, starts, sizes
-    return _read(paths, names, files, allocate, limit, threads)
+    files[:, _STAMP] = list(map(_stamp, versions))
+    return _read(paths, files, allocate, limit, threads)
+
+
+@cache
+def _stamp(version: str) -> int:
+    """A version as native/read.c has it."""
+    written, changed = map(int, version.split())
+    return ctypes.c_int64(written if sys.platform == "win32" else written + changed).value
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
@@ -114,12 +137,7 @@ def _checked(path: str) -> str:
 
 
 def _read(
-    paths: Sequence[str],
-    names: Sequence[str],
-    files: NDArray[np.int64],
-    allocate: Allocate,
-    limit: int,
-    threads: int,
+    paths: Sequence[str], files: NDArray[np.int64], allocate: Allocate, limit: int, threads: int
 ) -> Iterator[Encoded]:
     try:
         strings = native.c_strings(paths)
@@ -140,7 +158,7 @@ def _read(
                 faults: dict[int, DecodeError] = {}
                 break
             found = enumerate(files[done : done + count, [_ERROR, _SIZE]].tolist())
-            faults = {row: _fault(names[done + row], code, size) for row, (code, size) in found if code}
+            faults = {row: _fault(paths[done + row], code, size) for row, (code, size) in found if code}
             if _GREW not in files[done : done + count, _ERROR]:
                 break
         yield Encoded(data, places[0], places[1], faults)

@@ -1,13 +1,12 @@
 """What a place that holds inputs must answer."""
 
-from collections.abc import Callable, Iterator, Sequence
+import errno
+from collections.abc import Callable
 from io import BufferedIOBase
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-
-from framepipe.storage.encoded import Encoded
 
 Allocate = Callable[[int], NDArray[np.uint8]]
 """Gives a buffer of that many bytes, which may be pinned."""
@@ -20,8 +19,22 @@ class Status(NamedTuple):
     """Changes whenever the contents may have."""
 
 
+class StoreError(OSError):
+    """The archive or the server is at fault, so nothing can be said of what it holds."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(errno.EIO, reason)
+
+
+class ChangedError(StoreError):
+    def __init__(self, path: str) -> None:
+        super().__init__(
+            f"'{path}' has changed since it was opened. Make the pipeline again once it is complete"
+        )
+
+
 class Store(Protocol):
-    """Picklable and thread-safe. A path is an opaque string, and a failure is an `OSError`."""
+    """Thread-safe. A path is an opaque string, and a failure is an `OSError`."""
 
     def list(self, folder: str) -> tuple[list[str], list[str]]:
         """The names of a folder's files and of its folders, unsorted."""
@@ -35,8 +48,12 @@ class Store(Protocol):
     def open(self, path: str) -> BufferedIOBase:
         """For what is read piece by piece: video, stacks and text."""
 
-    def read(self, paths: Sequence[str], allocate: Allocate, limit: int, threads: int) -> Iterator[Encoded]:
-        """Whole files in order, in parts of at most `limit` bytes, or of one file.
+    def read_whole(self, path: str) -> bytes:
+        """A frame's file. One of more than `MAX_FILE_BYTES` is a `DecodeError`, before it is read."""
 
-        A file that cannot be read raises nothing: it has an entry in its part's `errors`.
-        """
+    def read_range(self, path: str, status: Status, start: int, stop: int) -> bytes:
+        """Exactly these bytes of the file that had this status, or a `ChangedError`."""
+
+
+def absent(path: str, reason: str = "No such file or directory") -> OSError:
+    return FileNotFoundError(errno.ENOENT, reason, path)

@@ -12,9 +12,11 @@ from framepipe.catalog.names import natural_order
 from framepipe.catalog.patterns import expand, scan
 from framepipe.catalog.source import Media
 from framepipe.config import presets
+from framepipe.config.layer import absolute
 from framepipe.config.load import load_config
 from framepipe.config.schema import Config
 from framepipe.config.yaml_keys import parse_yaml
+from framepipe.storage.paths import is_url, join
 from framepipe.survey.layout import Layout, recognise
 from framepipe.survey.series import Series
 from framepipe.survey.wording import counted
@@ -47,9 +49,11 @@ class Draft:
     warnings: list[str] = field(default_factory=list)
 
 
+@storage.remembering()
 def draft_pipeline(folder: str, home: str) -> Draft:
     """Describe `folder`, or one clip, for a YAML file that will lie in the folder `home`."""
-    layout, home = recognise(os.path.realpath(os.path.expanduser(folder))), os.path.realpath(home)
+    top = absolute(folder, "") if is_url(folder) else os.path.realpath(os.path.expanduser(folder))
+    layout, home = recognise(top), os.path.realpath(home)
     draft = Draft(preset=layout.preset)
     roots = [_path(each, home) for each in ([layout.glob] if layout.glob else layout.roots)]
     root = f"root: {roots[0]}" if len(roots) == 1 else "\n  - ".join(["root:", *roots])
@@ -83,7 +87,7 @@ def _preset(layout: Layout) -> list[str]:
     absent = [
         name
         for name, stream in extra.items()
-        if not stream.get("optional") and not any(expand(os.path.join(layout.roots[0], stream["path"])))
+        if not stream.get("optional") and not any(expand(join(layout.roots[0], stream["path"])))
     ]
     if absent:
         lines += ["", "# Not in this folder.", "extra:", *(f"  {name}: null" for name in absent)]
@@ -165,19 +169,19 @@ def _unused(layout: Layout) -> list[str]:
 
 
 def _described(series: Series) -> str:
-    clips = series.media >= Media.VIDEO and not storage.is_file(os.path.join(series.folder, series.pattern))
+    clips = series.media >= Media.VIDEO and not storage.is_file(join(series.folder, series.pattern))
     return f"{counted(series.frames, 'clip' if clips else 'frame')}; {series.format}"
 
 
 def _config(text: str, home: str) -> Config:
     keys = parse_yaml(text, "the new file")[0]
     roots = keys["root"] if isinstance(keys["root"], list) else [keys["root"]]
-    return load_config(None, keys | {"root": [os.path.join(home, root) for root in roots]})
+    return load_config(None, keys | {"root": [join(home, root) for root in roots]})
 
 
 def _path(path: str, home: str) -> str:
     """Relative where the data is near the file, so that the two can move together."""
-    if os.path.splitdrive(path)[0] == os.path.splitdrive(home)[0]:
+    if not is_url(path) and os.path.splitdrive(path)[0] == os.path.splitdrive(home)[0]:
         relative = os.path.relpath(path, home)
         shared = os.path.commonpath([path, home])
         if relative.split(os.sep).count("..") <= _MAX_STEPS_UP and os.path.dirname(shared) != shared:

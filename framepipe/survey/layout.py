@@ -11,7 +11,8 @@ from framepipe.catalog.listing import is_frame, is_unread_picture, unread_warnin
 from framepipe.catalog.names import natural_order
 from framepipe.catalog.patterns import expand, not_found, scan, some
 from framepipe.errors import ConfigError
-from framepipe.survey.series import UNREADABLE, Series, find_series, series_of, walk
+from framepipe.storage.paths import is_archive, join, normal, separator, shared_folder
+from framepipe.survey.series import UNREADABLE, Series, find_series, folders_in, series_of, walk
 
 # A preset brings a depth unit with it, so its paths alone are too little: any rgb/ beside a depth/
 # would pass for TUM. All of these must be there.
@@ -73,7 +74,7 @@ def recognise(top: str) -> Layout:
     img, depth = max(product(imgs, [*depths] if depths else [None]), key=_likelihood)
     if depth and (device := _preset_of_tracks(img, depth)):
         return Layout(*_sequences(top, img.folder, TRACK_MARKS[device][:1]), device)
-    root = os.path.commonpath([img.folder, depth.folder if depth else top])
+    root = shared_folder(img.folder, depth.folder if depth else top)
     marks = tuple(each.path(root) for each in (img, depth) if each)
     unused = [each for each in found if each not in (img, depth) and not each.path(root).startswith("../")]
     return Layout(*_sequences(top, root, marks), None, img, depth, unused)
@@ -112,7 +113,7 @@ def _likelihood(pair: tuple[Series, Series | None]) -> tuple[float, ...]:
     """Side by side, called by their roles and equally long; then long, PNG first, and named alike."""
     img, depth = pair
     other = depth or img
-    ours, theirs = img.folder.split(os.sep), other.folder.split(os.sep)
+    ours, theirs = (each.folder.split(separator(each.folder)) for each in (img, other))
     # 1 for rgb/a and depth/a, as for a/rgb and a/depth; 2 for a/rgb and b/depth.
     apart = sum(a != b for a, b in zip_longest(ours, theirs))
     one, two = (f"{each.pattern}{each.track or ''}" for each in (img, other))
@@ -122,14 +123,14 @@ def _likelihood(pair: tuple[Series, Series | None]) -> tuple[float, ...]:
 
 
 def _holds(folder: str, marks: tuple[str, ...]) -> bool:
-    return all(any(expand(os.path.normpath(os.path.join(folder, mark)))) for mark in marks)
+    return all(any(expand(normal(join(folder, mark)))) for mark in marks)
 
 
 def _sequences(top: str, first: str, marks: tuple[str, ...]) -> tuple[list[str], str | None]:
     """`first` and the other folders at its level that have the same marks."""
     level, glob = [top], top
-    for _ in [] if first == top else os.path.relpath(first, top).split(os.sep):
-        level = [os.path.join(folder, name) for folder in level for name in natural_order(scan(folder)[1])]
-        glob = os.path.join(glob, "*")
+    for step in [] if first == top else os.path.relpath(first, top).split(os.sep):
+        level = [join(folder, name) for folder in level for name in folders_in(folder)]
+        glob = join(glob, f"*{os.path.splitext(step)[1]}" if is_archive(step) else "*")
     roots = [folder for folder in level if folder == first or _holds(folder, marks)]
-    return roots, glob if len(roots) == len(level) > 1 else None
+    return roots, glob if len(roots) > 1 and roots == expand(glob)[1] else None

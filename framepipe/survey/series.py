@@ -27,6 +27,7 @@ from framepipe.convert.finish import Finisher
 from framepipe.convert.unpack import unpack
 from framepipe.errors import Error
 from framepipe.extras import MissingExtraError
+from framepipe.storage.paths import is_archive, is_url, join, last_archive
 from framepipe.survey.stored import Stored, read_stored
 
 Role = Literal["img", "depth", "other"]
@@ -69,7 +70,17 @@ class Series:
         return "key" if self.media == Media.ARRAY else "track"
 
     def path(self, root: str) -> str:
-        return os.path.relpath(os.path.join(self.folder, self.pattern), root).replace(os.sep, "/")
+        return os.path.relpath(join(self.folder, self.pattern), root).replace(os.sep, "/")
+
+
+def folders_in(folder: str) -> list[str]:
+    """Their names. Archives count where there is nothing else, since they may be the unpacked data's copy."""
+    files, folders = scan(folder)
+    return natural_order(folders if folders or any(map(is_frame, files)) else list(filter(is_archive, files)))
+
+
+def _may_enter(folder: str) -> bool:
+    return is_url(folder) or bool(last_archive(folder)) or os.access(folder, os.R_OK)
 
 
 def walk(top: str) -> list[str]:
@@ -78,9 +89,9 @@ def walk(top: str) -> list[str]:
     for _ in range(_MAX_LEVELS):
         alike = defaultdict(list)
         for folder in level:
-            for name in natural_order(scan(folder)[1]):
-                alike[folder, _DIGITS.sub("0", name)].append(os.path.join(folder, name))
-        level = [each for some in alike.values() for each in some[:_MAX_ALIKE] if os.access(each, os.R_OK)]
+            for name in folders_in(folder):
+                alike[folder, _DIGITS.sub("0", name)].append(join(folder, name))
+        level = [each for some in alike.values() for each in some[:_MAX_ALIKE] if _may_enter(each)]
         level = level[: _MAX_FOLDERS - len(found)]
         found = found + level
     return found
@@ -92,7 +103,7 @@ def find_series(top: str) -> list[Series]:
     return [
         _judge(top, folder, pattern, names, track)
         for folder, pattern, names in islice(runs, _MAX_SERIES)
-        for track in _tracks(os.path.join(folder, names[0]))
+        for track in _tracks(join(folder, names[0]))
     ]
 
 
@@ -166,7 +177,7 @@ def _judge(top: str, folder: str, pattern: str, names: list[str], track: str | i
     name_says = next((roles[0] for roles in map(_roles, parts) if roles), None)
     for name in names[:_FILES_TRIED]:
         try:
-            stored, length = _first_frame(os.path.join(folder, name), media, track, name_says)
+            stored, length = _first_frame(join(folder, name), media, track, name_says)
             break
         except MissingExtraError as error:
             need = " ".join(str(error).rpartition(UNREADABLE)[2].split())

@@ -8,6 +8,7 @@ from glob import glob
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from framepipe import storage
 from framepipe.catalog.reach import Reach
 from framepipe.catalog.video.index import VIDEO_SUFFIXES as READ_AS_VIDEO
 from framepipe.config.output import VIDEO_SUFFIXES, split_pattern
@@ -30,7 +31,7 @@ def source_video(file: str) -> str | None:
     """The video that an entry of `Batch.file` is a frame of, if any."""
     path, number = split_frame(file)
     is_video = os.path.splitext(path)[1].lower() in READ_AS_VIDEO
-    return path if number is not None and is_video and os.path.isfile(path) else None
+    return path if number is not None and is_video and storage.is_file(path) else None
 
 
 class Pattern:

@@ -1,9 +1,9 @@
 import os
-import pickle
 
 import pytest
 
 from framepipe import storage
+from framepipe.storage.local import LocalStore
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs links and pipes")
 
@@ -14,7 +14,7 @@ def test_a_folder_is_listed_and_its_entries_have_kinds(tmp_path):
     assert storage.list_folder(str(tmp_path)) == (["größe.png"], ["folder.png"])
     kinds = [storage.kind_of(str(tmp_path / name)) for name in ("größe.png", "folder.png", "gone")]
     assert kinds == ["file", "folder", None]
-    store = pickle.loads(pickle.dumps(storage.store_of(str(tmp_path))))
+    store = LocalStore()
     with store.open(str(tmp_path / "größe.png")) as file:
         assert (file.seek(1), file.read()) == (1, b"23")
 

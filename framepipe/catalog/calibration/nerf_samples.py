@@ -11,6 +11,7 @@ from framepipe.config.layer import absolute
 from framepipe.config.schema import Config
 from framepipe.config.stream import Stream
 from framepipe.errors import ConfigError, PairingError
+from framepipe.storage.paths import join, normal
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".exr")
 """For a path that has none."""
@@ -119,5 +120,5 @@ def _find(entry: object, path: str, stream: Stream, root: str, existing: Existin
     entry, folder = os.path.normpath(entry.replace("\\", "/")), os.path.dirname(path)
     if isinstance(stream.path, str) and stream.path != "." and not is_json(stream.path):
         entry, folder = entry.split(os.sep, 1)[-1], absolute(stream.path, root)
-    file = os.path.normpath(os.path.join(folder, entry))
+    file = normal(join(folder, entry))
     return next((each for end in ("", *_SUFFIXES) if is_frame(each := file + end) and each in existing), None)

@@ -46,13 +46,19 @@ Indexes = dict[tuple[str, int | str | None], Future[VideoIndex]]
 
 def index_all(tracks: Iterable[tuple[str, int | str | None]]) -> Indexes:
     """Several at once: decoding a short clip's first picture takes longer than reading all its packets."""
-    pool = ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1), "framepipe-index")
+    threads: list[threading.Thread] = []
+    pool = ThreadPoolExecutor(
+        min(_THREADS, os.cpu_count() or 1),
+        "framepipe-index",
+        lambda: threads.append(threading.current_thread()),
+    )
     try:
         indexes = {track: pool.submit(load_index, *track) for track in dict.fromkeys(tracks)}
         while wait(indexes.values(), timeout=0.1).not_done:  # Windows cannot interrupt an endless wait
             pass
         return indexes
     finally:
+        storage.abandon(threads)
         pool.shutdown(cancel_futures=True)
 
 

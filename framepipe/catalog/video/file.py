@@ -1,8 +1,9 @@
-"""Opening a video as a local file, and finding a track in it."""
+"""Opening a video, and finding a track in it."""
 
 import contextlib
 import itertools
 from collections.abc import Iterator
+from io import BufferedIOBase
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import av
@@ -26,6 +27,26 @@ _ANY_METADATA: dict[str, Any] = (
 )
 
 
+class _Relayed:
+    """A file that FFmpeg reads through Python. PyAV passes on its errors from whichever call met them."""
+
+    def __init__(self, path: str, file: BufferedIOBase) -> None:
+        self.name, self._file = path, file
+        self.tell = file.tell
+
+    def read(self, size: int) -> bytes:
+        try:
+            return self._file.read(size)
+        except OSError as error:
+            raise DecodeError(f"{self.name} cannot be read: {error.strerror}.") from None
+
+    def seek(self, offset: int, whence: int) -> int:
+        try:
+            return self._file.seek(offset, whence)
+        except (OSError, OverflowError):  # a damaged file may point anywhere
+            return -1
+
+
 def open_video(path: str, probe: bool = True, other_formats: str = "") -> InputContainer:
     """`probe` lets FFmpeg decode a little to learn each track's format, which is most of the cost."""
     options = {"protocol_whitelist": "file", "format_whitelist": f"{_CONTAINERS},{other_formats}"}
@@ -34,8 +55,9 @@ def open_video(path: str, probe: bool = True, other_formats: str = "") -> InputC
     try:
         if storage.stat(path).kind != "file":  # opening a pipe would wait for ever
             raise DecodeError(f"{path} is not a regular file.", "Save the video to a file first.")
-        url = storage.ffmpeg_input(path)
-        container: InputContainer = av.open(url, "r", container_options=options, **_ANY_METADATA)
+        source = storage.ffmpeg_input(path)
+        file = source if isinstance(source, str) else _Relayed(path, source)
+        container: InputContainer = av.open(file, "r", container_options=options, **_ANY_METADATA)
         return container
     except OSError as error:
         raise DecodeError(f"{path} cannot be read: {error.strerror}.") from None

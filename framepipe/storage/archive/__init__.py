@@ -1,0 +1,1 @@
+"""tar and zip files as folders."""
