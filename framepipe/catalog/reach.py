@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from itertools import filterfalse
 from pathlib import PurePath
 
 from framepipe import storage
@@ -9,6 +10,7 @@ from framepipe.catalog.listing import is_frame
 from framepipe.catalog.patterns import expand, is_pattern, name_fits
 from framepipe.config.layer import absolute
 from framepipe.config.schema import Config
+from framepipe.storage.paths import is_url
 
 
 class Globs:
@@ -41,15 +43,16 @@ class Globs:
 
 class Reach:
     def __init__(self, config: Config) -> None:
-        self._roots = Globs(root for root in config.roots if not storage.exists(root))
-        found = (each for root in config.roots for each in _folders(root))
+        local = list(filterfalse(is_url, config.roots))  # nothing is written to a URL
+        self._roots = Globs(root for root in local if not storage.exists(root))
+        found = (each for root in local for each in _folders(root))
         roots = dict.fromkeys([*config.roots, *found])
         paths = [
             path
             for stream in config.streams.values()
             for path in ([stream.path] if isinstance(stream.path, str) else filter(is_pattern, stream.path))
         ]
-        patterns = (absolute(path, root) for root in roots for path in paths)
+        patterns = filterfalse(is_url, (absolute(path, root) for root in roots for path in paths))
         self._streams = Globs(
             os.path.join(each, "*") if storage.is_folder(each) else each for each in patterns
         )

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
+from urllib.request import url2pathname
 
 from pydantic import BaseModel
 
@@ -56,6 +57,8 @@ def absolute(path: Any, folder: str) -> Any:
     """`path` from `folder`. What is empty or no text is left for the schema to refuse."""
     if not isinstance(path, str) or not path:
         return path
+    if path.startswith("file:///"):  # as a plain path, it is guarded from outputs
+        path = url2pathname(path.removeprefix("file://"))
     if paths.is_url(url := paths.join(folder, os.path.expanduser(path).replace("\\", "/"))):
         return paths.normal(paths.without_secret(url))
     joined = os.path.join(folder, os.path.expanduser(path))

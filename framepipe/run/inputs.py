@@ -10,7 +10,7 @@ from framepipe.catalog.names import distinctive
 from framepipe.catalog.source import Media
 from framepipe.loader.pipeline import Pipeline
 from framepipe.run.samples import Samples
-from framepipe.run.stamps import Stamp, stamp_of, stamps_of
+from framepipe.run.stamps import Stamp, renewed, stamp_of, stamps_of, stamps_of_urls
 from framepipe.schedule.hashing import mix
 
 Signatures = dict[str, NDArray[np.uint64]]
@@ -43,6 +43,7 @@ class Inputs:
         self._files, self._shares = np.stack(files, axis=1), np.concatenate(shares)
         by_row = {"frames": mix(*frames), **_camera_hashes(catalog)}
         self.signatures: Signatures = {name: mix(*row[self._rows].T) for name, row in by_row.items()}
+        self._url_stamps = stamps_of_urls(self.paths)
         self.stamped = np.zeros(len(self.paths), np.bool_)
         """The files whose stamps every output's record has."""
 
@@ -56,10 +57,15 @@ class Inputs:
         return np.asarray(np.isin(self._files, files)[self._rows].any(axis=(1, 2)))
 
     def stamp(self, file: int) -> Stamp:
-        return stamp_of(self.paths[file], self._shares.item(file))
+        return self._url_stamps.get(self.paths[file]) or stamp_of(self.paths[file], self._shares.item(file))
+
+    def renewed(self, stamp: Stamp, file: int) -> Stamp | None:
+        return stamp if self._url_stamps.get(self.paths[file]) == stamp else renewed(stamp, self.paths[file])
 
     def stamps(self, files: list[int]) -> list[Stamp]:
-        return stamps_of([self.paths[file] for file in files], self._shares[files].tolist())
+        local = [file for file in files if self.paths[file] not in self._url_stamps]
+        made = iter(stamps_of([self.paths[file] for file in local], self._shares[local].tolist()))
+        return [self._url_stamps.get(self.paths[file]) or next(made) for file in files]
 
     def unstamped(self, samples: NDArray[np.int64]) -> list[int]:
         """Those files of these samples that have no stamp yet."""

@@ -19,7 +19,7 @@ from framepipe.errors import DecodeError, OutputError
 from framepipe.run.description import differences
 from framepipe.run.inputs import Inputs
 from framepipe.run.record import Basis, Written
-from framepipe.run.stamps import Stamp, renewed
+from framepipe.run.stamps import Stamp
 from framepipe.run.targets import Target
 
 Flags = NDArray[np.bool_]
@@ -119,7 +119,7 @@ class Resumption:
             if (old := self._before.stamps.get(name)) is None:
                 if file in used:
                     self.stamps[name] = inputs.stamp(file)
-            elif (new := renewed(old, inputs.paths[file])) is None:
+            elif (new := inputs.renewed(old, file)) is None:
                 rewritten.append(file)
             else:
                 self.stamps[name] = new

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe import storage
+from framepipe.storage import background
+from framepipe.storage.paths import is_url, parent
 
 _BLOCK = 1 << 20
 _LEAST_READ = 1 << 28
@@ -20,7 +22,7 @@ class Stamp(NamedTuple):
     version: str
     """The store's. While it stays the same, the file need not be read again."""
     stride: int
-    """The checksum covers one block in this many."""
+    """The checksum covers one block in this many. 0 for a URL, where the server's version must do."""
     checksum: int
 
 
@@ -33,6 +35,8 @@ def stamp_of(path: str, share: float = 1) -> Stamp:
         kind, size, version = storage.stat(path)
         if kind != "file":
             return UNREADABLE
+        if is_url(path):
+            return Stamp(size, version, 0, 0)
         stride = max(min(int(1 / share), size // _LEAST_READ), 1)
         return Stamp(size, version, stride, _checksum(path, size, stride))
     except OSError:
@@ -55,12 +59,23 @@ def stamps_of(paths: list[str], shares: list[float]) -> list[Stamp]:
     return [stamps.get(path) or stamp_of(path, share) for path, share in zip(paths, shares, strict=True)]
 
 
+def stamps_of_urls(paths: list[str]) -> dict[str, Stamp]:
+    """From listings, since to ask about each file would take longer than to process it."""
+    urls = list(filter(is_url, paths))
+    with storage.remembering():
+        with suppress(OSError):
+            background.for_each(storage.list_folder, list(set(map(parent, urls))))
+        return {url: stamp_of(url) for url in urls}
+
+
 def renewed(stamp: Stamp, path: str) -> Stamp | None:
     """The file's stamp now, if it still starts with all that it held; it may have grown."""
     try:
         kind, size, version = storage.stat(path)
         if (size, version) == (stamp.size, stamp.version):
             return stamp
+        if not stamp.stride:
+            return None
         if kind == "file" and size == stamp.size:
             same = _checksum(path, size, stamp.stride) == stamp.checksum
             return stamp._replace(version=version) if same else None

@@ -3,7 +3,7 @@
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, wait
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
@@ -11,6 +11,7 @@ from weakref import WeakSet
 
 T = TypeVar("T")
 
+_AT_ONCE = 32
 _IDLE_S = 2
 _POLL_S = 0.1  # Windows cannot interrupt an endless wait
 _NAME = "storage-read"
@@ -78,3 +79,10 @@ def result(future: Future[T]) -> T:
 def interruptibly(call: Callable[[], T]) -> T:
     """Neither Ctrl-C nor `abandon` reaches a thread that is inside a library."""
     return call() if threading.current_thread().name == _NAME else result(start(call))
+
+
+def for_each(function: Callable[[T], object], items: Sequence[T]) -> None:
+    """Several at a time."""
+    for at in range(0, len(items), _AT_ONCE):
+        for begun in [start(functools.partial(function, item)) for item in items[at : at + _AT_ONCE]]:
+            result(begun)

@@ -3,10 +3,14 @@
 import json
 import subprocess
 import sys
+import zipfile
 from importlib.util import find_spec
 
+import numpy as np
 import pytest
 
+from framepipe import Pipeline
+from tests.catalog.recording.bags import Bag, colour
 from tests.run.test_scale_out import free_port
 from tests.storage.packing import files_in, write_tar, write_zip
 
@@ -66,6 +70,57 @@ def test_nothing_is_written_into_an_archive(top, framepipe):
     result = framepipe("run", "--img", inside, "--set", f"output.img={inside}/{{name}}.png", "--overwrite")
     assert result.status and "OutputError" in result.err
     assert files_in(top) == before
+
+
+@pytest.mark.parametrize("place", ["loose", "a.zip/set/scene"])
+def test_a_run_from_a_bucket_reads_each_frame_once_and_resumes(place, s3, top, framepipe, tmp_path):
+    url = s3.upload(top)
+    words = [
+        "run",
+        "--root",
+        f"{url}/{place}",
+        "--img",
+        "rgb",
+        "--set",
+        "output.img=out/{name}.png",
+        "--json",
+    ]
+    assert framepipe(*words).json["samples"] == 6
+    whole = [each.path for each in s3.requests if each.method == "GET" and not each.query and not each.range]
+    assert len(whole) <= len(set(whole)) + 2  # the first is also measured
+    (tmp_path / "out/000002.png").unlink()
+    assert framepipe(*words, "--resume").json["samples"] == 1
+    (tmp_path / "out/000002.png").unlink()
+    s3.put(f"{url}/loose/rgb/000004.png", (top / "loose/rgb/000005.png").read_bytes())
+    s3.put(f"{url}/a.zip", b"junk" + (top / "a.zip").read_bytes())
+    refused = framepipe(*words, "--resume")
+    assert refused.status and "Changed: " in refused.out + refused.err
+
+
+@pytest.mark.parametrize("bucket", [False, True], ids=["disk", "bucket"])
+def test_a_film_in_an_archive_is_written_as_a_loose_one_is(
+    bucket, sample_media, framepipe, request, tmp_path
+):
+    write_tar(tmp_path / "data/a.tar", {"rgb.mp4": (sample_media / "rgb.mp4").read_bytes()})
+    start = request.getfixturevalue("s3").upload(tmp_path / "data") if bucket else "data"
+    for name, clip in (("loose", sample_media / "rgb.mp4"), ("packed", f"{start}/a.tar/rgb.mp4")):
+        assert framepipe("run", "--img", clip, "--set", f"output.img=out/{name}.mp4").status == 0
+    assert (tmp_path / "out/loose.mp4").read_bytes() == (tmp_path / "out/packed.mp4").read_bytes()
+
+
+@pytest.mark.parametrize("container", ["bag", "mcap", "db3"])
+def test_a_recording_in_an_archive_in_a_bucket(container, s3, framepipe, tmp_path):
+    recording = Bag(container).pairs(6).save(tmp_path)
+    (tmp_path / "data").mkdir()
+    write_zip(tmp_path / "data/a.zip", {recording.name: recording.read_bytes()}, zipfile.ZIP_DEFLATED)
+    assert framepipe("init", f"{s3.upload(tmp_path / 'data')}/a.zip", "-o", "p.yaml").status == 0
+    batch = Pipeline.from_yaml("p.yaml", device="cpu").fetch([4])
+    assert np.array_equal(batch.img[0].permute(1, 2, 0), colour(4))
+
+
+def test_doctor_names_the_cloud_extra(framepipe, monkeypatch):
+    monkeypatch.setitem(sys.modules, "obstore", None)
+    assert framepipe("doctor", "--json").json["missing_extras"]["cloud"] == 'pip install "framepipe[cloud]"'
 
 
 @pytest.mark.parametrize("workers", ["torchrun", "ray"])

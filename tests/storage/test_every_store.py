@@ -7,6 +7,7 @@ import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import cv2
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -21,6 +22,7 @@ CASES = {
     "list": {"img": "rgb", "depth": "depth", "pair": {"list": "pairs.txt"}},
     "videos": {"img": "rgb.mp4", "depth": "depth.mkv", "window": 2, "step": 4, "shuffle": True},
     "arrays": {"img": "rgb", "depth": "npy", "extra": {"far": {"path": "stack.npz", "kind": "depth"}}},
+    "hdf5": {"img": "rgb", "depth": {"path": "stack.hdf5", "key": "depth"}},
     "preset": {"preset": "nyu"},
 }
 
@@ -40,6 +42,8 @@ def loose(sample_media, tmp_path_factory):
         shutil.copy(scene / f"jpeg/{n:06}.jpg", scene / f"rgb_{n:05}.jpg")
         shutil.copy(scene / f"depth/{n:06}.png", scene / f"sync_depth_{n:05}.png")
     np.savez_compressed(scene / "stack.npz", np.stack(depths).astype(np.float32))
+    with h5py.File(scene / "stack.hdf5", "w") as file:
+        file.create_dataset("depth", data=np.stack(depths).astype(np.float32), compression="gzip")
     poses = (sample_media / "poses.txt").read_text().splitlines()[:FRAMES]
     (scene / "poses.txt").write_text("\n".join(poses))
     (scene / "pairs.txt").write_text("".join(f"./rgb/{n:06}.png depth/{5 - n:06}.png\n" for n in (4, 0, 3)))
@@ -113,7 +117,16 @@ def test_archives_in_a_bucket(archive, s3, packed, loose, tmp_path):
 
 
 def test_fsspec(loose):
-    assert_as_loose(f"file://{loose.parent.as_posix()}", loose)
+    import fsspec
+
+    memory = fsspec.filesystem("memory")
+    memory.pipe({f"/set/{name}": data for name, data in files_in(loose.parent).items()})
+    assert_as_loose("memory://set", loose)
+    memory.rm("/set", recursive=True)
+
+
+def test_a_file_url_is_a_plain_path(loose):
+    assert Pipeline(root=loose.as_uri(), img="rgb").config.root == str(loose)
 
 
 class Ranges(SimpleHTTPRequestHandler):
