@@ -215,6 +215,7 @@ CASES = {
         8,
         {**_written("img", ".jpg"), "torchvision": _on_gpu("stills:torchvision_alone")},
     ),
+    "stereo_alone": Case("stereo alone, 1080p", "hd", 8, _framepipe("stereo:alone", near=0.5, far=4.0)),
     "to_stereo_png": Case(
         "1080p PNG to stereo PNG",
         "hd",

@@ -19,6 +19,7 @@ from benchmarks.timing import repeated, steady
 from benchmarks.trial import Result, Trial, usable_cores
 from framepipe import Batch, Pipeline
 from framepipe.process import Stereo
+from framepipe.process.pictures import nearest
 from framepipe.run import run
 from framepipe.write.encoders import CRF, PRESET
 from framepipe.write.packing import pack_yuv420
@@ -41,6 +42,23 @@ def with_framepipe(trial: Trial) -> Result:
 
         result = repeated(trial, whole_run)
         result.decoders, result.checked = reports[-1].decoders, _check(trial, video)
+    return result
+
+
+def alone(trial: Trial, depth_size: tuple[int, int] | None = None, **options: Any) -> Result:
+    """The processor on batches that are ready on the device, more than its cache holds."""
+    with _pipeline(trial, stop=2 * trial.batch_size) as pipe:
+        batches = list(pipe)
+    if depth_size:
+        for batch in batches:
+            assert batch.depth is not None
+            batch.depth, batch.valid = nearest(batch.depth, depth_size), None
+    processor = Stereo(**options)
+    result = steady(trial, (len(processor(batch)["stereo"]) for batch in itertools.cycle(batches)))
+    first = Batch(batches[0].img[:1], batches[0]["depth"][:1])
+    here, on_cpu = (Stereo(**options)(each)["stereo"].cpu() for each in (first, first.to("cpu")))
+    assert torch.equal(here, on_cpu)
+    result.checked = 1
     return result
 
 

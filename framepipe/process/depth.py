@@ -17,6 +17,12 @@ _SKY = 100
 
 def depth_of(batch: Batch, field: str) -> tuple[Tensor, Tensor]:
     """A field as float32 `[...,1,H,W]`, and where it is a measurement."""
+    depth, valid = stored_depth(batch, field)
+    return depth, depth.isfinite() if valid is None else depth.isfinite() & valid
+
+
+def stored_depth(batch: Batch, field: str) -> tuple[Tensor, Tensor | None]:
+    """As `depth_of`, without a pass over the pixels: the mask may be missing, or pass what is not finite."""
     depth = batch[field] if field in batch else None  # noqa: SIM401
     if not isinstance(depth, Tensor):
         raise ConfigError(
@@ -27,9 +33,7 @@ def depth_of(batch: Batch, field: str) -> tuple[Tensor, Tensor]:
         depth = depth[:, None]
     if depth.ndim < 4 or depth.shape[-3] != 1:
         raise ConfigError(f"A processor needs {field!r} as [B,1,H,W], but it is {list(depth.shape)}.")
-    depth = depth.float()
-    valid = batch.valid if field == "depth" else batch.extra.get(f"{field}_valid")
-    return depth, depth.isfinite() if valid is None else depth.isfinite() & valid
+    return depth.float(), batch.valid if field == "depth" else batch.extra.get(f"{field}_valid")
 
 
 def depth_range(

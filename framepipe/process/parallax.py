@@ -1,47 +1,41 @@
-"""A view for each eye, from one picture and its depth.
+"""The processor `stereo`: how much disparity each depth gets."""
 
-Shifts are whole sixteenths of a pixel and colours are mixed as integers, so that every device and
-batch size gives the same bytes.
-"""
-
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool1d
 
 from framepipe.batch import Batch
+from framepipe.convert.walk import kernels_if_possible
+from framepipe.device.transfer import upload
 from framepipe.errors import ConfigError
-from framepipe.process.depth import Ranged, depth_of
+from framepipe.process.depth import Ranged, stored_depth
 from framepipe.process.pictures import colours, nearest
+from framepipe.process.views.kernel import KERNELS, suits_kernel, with_kernel
+from framepipe.process.views.operators import with_operators
+from framepipe.process.views.scene import Layout, Scene
 
-Layout = Literal["side_by_side", "top_bottom", "anaglyph"]
-
-_BITS = 4
-_ONE = 1 << _BITS
-_NOTHING = -(1 << 30)
-_PIXELS_AT_ONCE = 1 << 23
-"""Bounds the scratch memory, at about 70 bytes a pixel."""
+Bits = Literal[8, 16]
 
 
 def stereo(
-    img: Tensor, disparity: Tensor, valid: Tensor | None = None, *, layout: Layout = "side_by_side"
+    img: Tensor,
+    disparity: Tensor,
+    valid: Tensor | None = None,
+    *,
+    layout: Layout = "side_by_side",
+    bits: Bits = 8,
 ) -> Tensor:
-    """The uint8 views of two eyes that stand either side of the camera.
+    """The views of two eyes that stand either side of the camera, as uint8 or uint16.
 
     `disparity` (`[...,1,h,w]`, at any size) is how many of the image's pixels further right the left
     eye sees a point than the right eye does. The larger hides the smaller. Invalid pixels, and what
     only one eye could see, continue the background beside them.
     """
-    size = img.shape[-2:]
-    known = disparity.isfinite() if valid is None else disparity.isfinite() & valid
-    parts = (colours(img, "stereo"), nearest(disparity.float(), size), nearest(known, size))
-    at_once = max(1, _PIXELS_AT_ONCE // size.numel()) if img.is_cuda else 1
-    groups = (part.reshape(-1, *part.shape[-3:]).split(at_once) for part in parts)
-    views = torch.cat([_arrange(*_eyes(*group), layout) for group in zip(*groups, strict=True)])
-    return views.reshape(*img.shape[:-2], *views.shape[-2:])
+    return _views(img, disparity, valid, _mapping(img, -math.inf, math.inf, 0, 1), False, layout, bits)
 
 
 @dataclass(kw_only=True)
@@ -55,6 +49,8 @@ class Stereo(Ranged):
     """In place of `strength`: true geometry for eyes this far apart. Needs intrinsics and metric depth."""
     screen: float | None = None
     """The depth that lies in the screen. Default: halfway in disparity; with `baseline`, infinity."""
+    bits: Bits = 8
+    """16 gives uint16, which keeps what a float image has beyond 8 bits."""
 
     def __post_init__(self) -> None:
         if self.baseline is not None and self.relative:
@@ -67,80 +63,69 @@ class Stereo(Ranged):
                 raise ConfigError(f"The {name} of stereo is {value}.", "It must be above 0.")
 
     def __call__(self, batch: Batch) -> dict[str, Tensor]:
-        depth, valid = depth_of(batch, self.field)
-        if not self.relative:
-            valid = valid & (depth > 0)
-        closeness = (depth if self.relative else depth.reciprocal()).where(valid, 0)
-        disparity = self._scaled(batch, closeness) if self.baseline is None else self._true(batch, closeness)
-        return {"stereo": stereo(batch.img, disparity, valid, layout=self.layout)}
+        depth, valid = stored_depth(batch, self.field)
+        mapping = self._scaled(batch) if self.baseline is None else self._true(batch)
+        return {"stereo": _views(batch.img, depth, valid, mapping, not self.relative, self.layout, self.bits)}
 
     def calibrate(self, batches: Iterable[Batch]) -> None:
         if self.baseline is None:
             super().calibrate(batches)
 
-    def _scaled(self, batch: Batch, closeness: Tensor) -> Tensor:
+    def _scaled(self, batch: Batch) -> Tensor:
         near, far = map(self._closeness, self.span(batch))
         screen = (near + far) / 2 if self.screen is None else self._closeness(self.screen)
-        pixels = self.strength * batch.img.shape[-1] / (near - far) if near != far else 0
-        return (closeness.clamp(min(near, far), max(near, far)) - screen) * pixels
+        gain = self.strength * batch.img.shape[-1] / (near - far) if near != far else 0
+        return _mapping(batch.img, min(near, far), max(near, far), screen, gain)
 
-    def _true(self, batch: Batch, closeness: Tensor) -> Tensor:
+    def _true(self, batch: Batch) -> Tensor:
         if batch.intrinsics is None or self.baseline is None:
             raise ConfigError(
                 "The baseline of stereo needs the camera's intrinsics, but none are set.",
                 "Set camera.intrinsics, or use strength in place of baseline.",
             )
-        focal = batch.intrinsics[..., 0, 0, None, None, None].abs()
-        return (closeness - (1 / self.screen if self.screen else 0)) * (focal * self.baseline)
+        mapping = _mapping(batch.img, -math.inf, math.inf, 1 / self.screen if self.screen else 0, 0)
+        mapping[..., 3] = batch.intrinsics[..., 0, 0].abs() * self.baseline
+        return mapping
 
     def _closeness(self, depth: float) -> float:
         return depth if self.relative else 1 / max(depth, 1e-9)
 
 
-def _eyes(img: Tensor, disparity: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
-    width = img.shape[-1]
-    shift = (disparity * (_ONE / 2)).nan_to_num_(0).clamp_(-width * _ONE, width * _ONE).round_()
-    shift = shift.gather(-1, _background(shift, known))
-    # An outline's pixels hold some of the near thing's colour, so they must move with it.
-    rim = max(1, width // 640)
-    shift = max_pool1d(shift.flatten(1, 2), 2 * rim + 1, stride=1, padding=rim).view_as(shift).int()
-    return _view(img, shift, 1), _view(img, shift, -1)
+def _mapping(img: Tensor, low: float, high: float, screen: float, gain: float) -> Tensor:
+    """The same `Scene.mapping` for each frame."""
+    row = torch.tensor([low, high, screen, gain], dtype=torch.float32)
+    return upload(row.repeat(*img.shape[:-3], 1), img.device)
 
 
-def _view(img: Tensor, shift: Tensor, direction: int) -> Tensor:
-    """Carry each shift to where its pixel lands, keep the nearest, then look back for the colour."""
-    width = img.shape[-1]
-    columns = torch.arange(width, device=img.device, dtype=torch.int32) * _ONE
-    lands = columns + shift * direction
-    # A spare column on each side takes what leaves the picture.
-    landed = shift.new_full((*shift.shape[:-1], width + 2), _NOTHING)
-    for rounding in (0, _ONE - 1):  # both neighbours, or a slanted surface would crack
-        landed.scatter_reduce_(
-            -1, ((lands + (rounding + _ONE)) >> _BITS).clamp_(0, width + 1).long(), shift, "amax"
+def _views(
+    img: Tensor,
+    depth: Tensor,
+    valid: Tensor | None,
+    mapping: Tensor,
+    distances: bool,
+    layout: Layout,
+    bits: Bits,
+) -> Tensor:
+    for name, value, legal in (("layout", layout, get_args(Layout)), ("bits", bits, get_args(Bits))):
+        if value not in legal:
+            raise ConfigError(f"The {name} of stereo is {value!r}.", f"Use {', '.join(map(str, legal))}.")
+    if depth.shape[-3:-2] != (1,) or depth.shape[:-3].numel() != img.shape[:-3].numel() or not depth.numel():
+        raise ConfigError(
+            f"stereo got depth of {list(depth.shape)} for images of {list(img.shape)}.",
+            "Give one channel of depth, at any size, for each image.",
         )
-    landed = landed[..., 1:-1]
-    source = (columns - landed * direction).gather(-1, _background(landed, landed != _NOTHING))
-    source.clamp_(0, (width - 1) * _ONE)
-    left, share = (source >> _BITS).long(), (source & (_ONE - 1)).short()
-    first, second = (img.gather(-1, at.expand_as(img)) for at in (left, (left + 1).clamp_(max=width - 1)))
-    return ((first * (_ONE - share) + second * share + _ONE // 2) >> _BITS).to(torch.uint8)
-
-
-def _background(shift: Tensor, known: Tensor) -> Tensor:
-    """For each pixel, its own column if known; else the farther of the next known ones in its row."""
-    width = shift.shape[-1]
-    columns = torch.arange(width, device=shift.device, dtype=torch.int32)
-    left = columns.where(known, -1).cummax(-1).values
-    right = columns.where(known, width).flip(-1).cummin(-1).values.flip(-1)
-    left = left.where(left >= 0, right.where(right < width, columns)).long()
-    right = torch.where(right < width, right, left)
-    return left.where(shift.gather(-1, left) <= shift.gather(-1, right), right)
-
-
-def _arrange(left: Tensor, right: Tensor, layout: Layout) -> Tensor:
-    if layout == "anaglyph":
-        # Grey for the red lens: a saturated colour would reach only one eye, which is tiring.
-        red, green, blue = left.int().split(1, dim=1)
-        grey = (77 * red + 150 * green + 29 * blue + 128) >> 8
-        return torch.cat([grey.to(torch.uint8), right[:, 1:]], dim=1)
-    return torch.cat([left, right], dim={"side_by_side": -1, "top_bottom": -2}[layout])
+    if any(each is not None and each.device != img.device for each in (depth, valid)):
+        raise ConfigError(f"stereo needs depth and its validity on {img.device}, where the images are.")
+    size = list(map(min, img.shape[-2:], depth.shape[-2:]))
+    if valid is not None:
+        valid = nearest(valid.bool().expand_as(depth), size).reshape(-1, 1, *size)
+    scene = Scene(
+        colours(img, "stereo", bits=bits).reshape(-1, *img.shape[-3:]),
+        nearest(depth.detach().float(), size).reshape(-1, 1, *size),
+        valid,
+        mapping.view(-1, 4),
+        distances,
+    )
+    kernels = kernels_if_possible(KERNELS, img.device) if suits_kernel(scene) else None
+    views = with_kernel(kernels, scene, layout) if kernels else with_operators(scene, layout)
+    return views.view(*img.shape[:-2], *views.shape[-2:])

@@ -22,15 +22,15 @@ def refuse_normalized(picture: Tensor, user: str, *, only_warn: bool = False) ->
         warnings.warn(f"{fault} {_REMEDY}", stacklevel=1)
 
 
-def colours(picture: Tensor, user: str, *, only_warn: bool = False) -> Tensor:
-    """`to_uint8`, but not silently of floats that are no colours. For floats, it waits for the device."""
+def colours(picture: Tensor, user: str, *, only_warn: bool = False, bits: int = 8) -> Tensor:
+    """`to_uint8` or `to_uint16`, but not silently of floats that are no colours; for floats, it waits."""
     refuse_normalized(picture, user, only_warn=only_warn)
     doubtful = picture.is_floating_point() and not is_normalized(picture)
     if doubtful and ((picture < -OVERSHOOT) | (picture > 1 + OVERSHOOT)).any():
         warnings.warn(
             f"{user} takes colours from 0 to 1, and cuts off the rest. Scale them first.", stacklevel=1
         )
-    return to_uint8(picture)
+    return to_uint8(picture) if bits == 8 else to_uint16(picture)
 
 
 def to_uint8(picture: Tensor) -> Tensor:
@@ -40,6 +40,14 @@ def to_uint8(picture: Tensor) -> Tensor:
     if picture.dtype == torch.uint16:
         return ((picture.int() + 128) // 257).to(torch.uint8)
     return (picture.float() * 255).nan_to_num_(0).clamp_(0, 255).round_().to(torch.uint8)
+
+
+def to_uint16(picture: Tensor) -> Tensor:
+    """As `to_uint8`, to 0..65535."""
+    if picture.dtype == torch.uint16:
+        return picture
+    scale = 257 if picture.dtype == torch.uint8 else 65535
+    return (picture.float() * scale).nan_to_num_(0).clamp_(0, 65535).round_().int().short().view(torch.uint16)
 
 
 def nearest(frames: Tensor, size: Sequence[int]) -> Tensor:

@@ -81,12 +81,38 @@ def test_layouts(device):
     assert torch.equal(stereo(img, near * 12, layout="top_bottom").cpu(), torch.cat([left, right], dim=-2))
     anaglyph = stereo(img, near * 12, layout="anaglyph").cpu()
     assert torch.equal(anaglyph, torch.cat([left[:, :1], right[:, 1:]], dim=1))
+    assert torch.equal(stereo(img, near * 12, layout="cross_eyed").cpu(), torch.cat([right, left], dim=-1))
 
 
-def test_float_pictures_smaller_depth_and_windows(device):
+@pytest.mark.parametrize("full", ["side_by_side", "top_bottom"])
+def test_a_half_layout_is_the_full_one_at_the_size_of_the_picture(device, full):
+    batch = scene(device=str(device)).fetch([3])
+    whole, half = (Stereo(layout=name)(batch)["stereo"].cpu() for name in (full, f"half_{full}"))
+    assert (torch.nn.functional.interpolate(whole.float(), (240, 320), mode="area") - half).abs().max() <= 0.5
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_sixteen_bits_keep_each_of_ten_bits_levels(device, dtype):
+    levels = torch.arange(1024, device=device).expand(1, 3, 2, 1024)
+    views = stereo((levels / 1023).to(dtype), torch.full((1, 1, 1, 1), 8.0, device=device), bits=16)
+    assert views.dtype == torch.uint16
+    left, right = ((view.int() / 65535 * 1023).round() for view in eyes(views))
+    assert torch.equal(left[..., 4:], levels[..., :-4].cpu())
+    assert torch.equal(right[..., :-4], levels[..., 4:].cpu())
+
+
+def test_depth_that_does_not_fit_the_images_is_refused():
+    img, near = stripe("cpu")
+    with pytest.raises(ConfigError, match=r"depth of \[2, 1, 4, 64\] for images of \[1, 3, 4, 64\]"):
+        stereo(img, near.expand(2, 1, 4, 64))
+    with pytest.raises(ConfigError, match="layout of stereo is 'sbs'"):
+        stereo(img, near, layout="sbs")
+
+
+def test_float_pictures_larger_depth_and_windows(device):
     img, near = stripe(device)
     expected = stereo(img, near * 12)
-    assert torch.equal(stereo(img / 255, near[..., ::2, ::2] * 12), expected)
+    assert torch.equal(stereo(img / 255, near.repeat_interleave(3, -1) * 12), expected)
     assert torch.equal(
         stereo(img.expand(2, 3, 3, 4, 64), near.expand(2, 3, 1, 4, 64) * 12)[1, 2], expected[0]
     )
