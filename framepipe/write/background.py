@@ -40,7 +40,7 @@ class Staged:
         if self._copied is not None:
             self._copied.synchronize()
         for values, fault, advice in self._checks:
-            found = values.tolist()
+            found = values.numpy()
             for row, path in shown.items():
                 if not math.isnan(found[row]):
                     raise OutputError(
