@@ -162,6 +162,12 @@ CASES = {
             camera=_TWO_CAMERAS, depth_keys={"units_per_meter": 1000}, transforms=["undistort", "register"]
         ),
     ),
+    "mix": Case(
+        "640x480 PNG, three sets mixed",
+        "png",
+        32,
+        {**_framepipe("mix:with_framepipe"), "dataloader": Contender("mix:with_dataloader")},
+    ),
     "resnet18": Case(
         "training ResNet-18", "png", 32, {"framepipe": _on_gpu("training:train", model="resnet18")}
     ),

@@ -149,6 +149,8 @@ TARGETS = [
     _speed("four_cores", 8, "the best peer on all cores", peers_in="png"),
     _share("transforms", "the plain rate", lambda r: r.rate("png"), 70),
     _share("lenses", "the plain rate", lambda r: r.rate("png"), 50),
+    _share("mix", "the plain rate", lambda r: r.rate("png"), 90),
+    _speed("mix", None, "the tuned DataLoader"),
     _training("resnet18", 96),
     _training("resnet18_1gb", 90),
     _training("slow_model", 98),

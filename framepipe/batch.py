@@ -49,7 +49,7 @@ class Batch:
     pose_valid: Tensor | None = None
     """`[B]` bool: where `pose` is known."""
     extra: dict[str, Any] = field(default_factory=dict)
-    """The extra streams, and each one's `<name>_valid`."""
+    """The extra streams, and each one's `<name>_valid`; a mix's `source`; a list's `labels`."""
     distortion: Tensor | None = None
     """`[B,8]` k1 k2 p1 p2 k3 k4 k5 k6 of the image's lens, as in OpenCV, until `undistort`."""
     is_fisheye: Tensor | None = None
@@ -115,6 +115,8 @@ class Batch:
             )
 
         def move(value: Any) -> Any:
+            if type(value) is dict:
+                return {name: move(inner) for name, inner in value.items()}
             return value.to(device, non_blocking=non_blocking) if isinstance(value, Tensor) else value
 
         moved = {name: move(getattr(self, name)) for name in FIELDS if name not in _ON_HOST}

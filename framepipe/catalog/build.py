@@ -16,6 +16,7 @@ from framepipe.catalog.findings import Findings
 from framepipe.catalog.lenses import Fields, given_lenses, joined, without_needless
 from framepipe.catalog.listing import Listing
 from framepipe.catalog.match import own_times
+from framepipe.catalog.mix import in_set, mix_catalogs
 from framepipe.catalog.rigid import unknown
 from framepipe.catalog.sequences import Sequence, find_sequences, without_absent
 from framepipe.catalog.source import Source
@@ -33,7 +34,7 @@ def build_catalog(config: Config) -> Catalog:
     """List and pair the streams' frames. Raises the first fault, and logs warnings."""
     findings = Findings()
     with storage.remembering():
-        catalog = _build(config, findings)
+        catalog = _build_mix(config, findings) if config.mix else _build(config, findings)
         assert catalog is not None
         for name, source in catalog.sources.items():
             findings.warnings += further_frames.warnings_of(name, further_frames.spread_of(source))
@@ -49,6 +50,19 @@ def examine(config: Config) -> tuple[Catalog | None, Findings]:
     findings = Findings(keep_going=True)
     with storage.remembering():
         return _build(config, findings), findings
+
+
+def _build_mix(config: Config, findings: Findings) -> Catalog:
+    sets = {}
+    for name, own in config.sets.items():
+        try:
+            catalog = _build(own, noted := Findings())
+        except Error as error:
+            raise in_set(name, error) from None
+        assert catalog is not None
+        sets[name] = catalog
+        findings.warnings += [f"Set {name}: {warning}" for warning in noted.warnings]
+    return mix_catalogs(sets, config, findings)
 
 
 def _doubt_kinds(config: Config, findings: Findings) -> None:

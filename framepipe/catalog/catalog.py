@@ -3,7 +3,8 @@
 import hashlib
 import os
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +13,12 @@ from framepipe import storage
 from framepipe.catalog.lenses import fitted
 from framepipe.catalog.names import distinctive
 from framepipe.catalog.source import Source, span_of
-from framepipe.config.schema import Config
+from framepipe.config.schema import Config, Data
 from framepipe.errors import ConfigError
 
 ABSENT = -1
+
+_Data = TypeVar("_Data", bound=Data)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +47,15 @@ class Catalog:
     """
     units: dict[str, float] | None = None
     """By stream name, what `units_per_meter: file` stands for."""
+    labels: dict[str, NDArray[Any]] | None = None
+    """By a list's column, each row's number or text."""
+    sets: dict[str, "Catalog"] | None = None
+    """Of a mix, by name: the catalogs whose rows it has, one after another. They keep the cameras."""
+
+    @cached_property
+    def set_first(self) -> NDArray[np.int64]:
+        """Set `i` holds rows `set_first[i]` up to `set_first[i + 1]`."""
+        return np.cumsum([0, *map(len, self.sets.values() if self.sets else [self])], dtype=np.int64)
 
     def __len__(self) -> int:
         return int(self.sequence_first[-1])
@@ -88,8 +100,10 @@ class Catalog:
             else "Use the frames that were calibrated, or resized copies, and crop with transforms.",
         )
 
-    def narrowed(self, config: Config) -> Config:
+    def narrowed(self, config: _Data) -> _Data:
         """`config` without the optional streams that are not there, and with the units that files state."""
+        if self.sets and isinstance(config, Config):
+            return cast(_Data, config.with_sets([self.sets[each.name].narrowed(each) for each in config.mix]))
         for name, unit in (self.units or {}).items():
             if name in config.streams and config.streams[name].units_per_meter == "file":
                 stream = config.streams[name].model_copy(update={"units_per_meter": unit})
@@ -107,6 +121,8 @@ class Catalog:
         It covers every file's name, the pairing, the timestamps and the cameras. Of the frames it covers
         only the size of each stream's first file, so that a damaged frame can be mended before resuming.
         """
+        if self.sets:
+            return {f"set {name}": each.fingerprint() for name, each in self.sets.items()}
         digest = hashlib.sha256(self.sequence_first.astype("<i8").tobytes())
         digest.update(np.nan_to_num(self.timestamps).astype("<f8").tobytes())
         # A recording's calibration is part of it, and a model that is made again has other poses.

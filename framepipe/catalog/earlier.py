@@ -29,6 +29,8 @@ def is_earlier_fingerprint(
     saved: object, now: dict[str, Any], catalog: Catalog, config: Config
 ) -> TypeGuard[dict[str, Any]]:
     """Whether `saved` differs from `now` only because it comes from an earlier reading of the same data."""
+    if catalog.sets:
+        return False
     if not isinstance(saved, dict) or saved == now or saved | {"digest": now["digest"]} != now:
         return False
     return any(each.fingerprint() == saved for each in _readings(catalog, config))

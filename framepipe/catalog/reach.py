@@ -9,7 +9,7 @@ from framepipe import storage
 from framepipe.catalog.listing import is_frame
 from framepipe.catalog.patterns import expand, is_pattern, name_fits
 from framepipe.config.layer import absolute
-from framepipe.config.schema import Config
+from framepipe.config.schema import Config, Data
 from framepipe.storage.paths import is_url
 
 
@@ -43,16 +43,11 @@ class Globs:
 
 class Reach:
     def __init__(self, config: Config) -> None:
-        local = list(filterfalse(is_url, config.roots))  # nothing is written to a URL
+        sets = config.mix or [config]
+        # Nothing is written to a URL.
+        local = filterfalse(is_url, (root for each in sets for root in each.roots))
         self._roots = Globs(root for root in local if not storage.exists(root))
-        found = (each for root in local for each in _folders(root))
-        roots = dict.fromkeys([*config.roots, *found])
-        paths = [
-            path
-            for stream in config.streams.values()
-            for path in ([stream.path] if isinstance(stream.path, str) else filter(is_pattern, stream.path))
-        ]
-        patterns = filterfalse(is_url, (absolute(path, root) for root in roots for path in paths))
+        patterns = filterfalse(is_url, (pattern for each in sets for pattern in _patterns(each)))
         self._streams = Globs(
             os.path.join(each, "*") if storage.is_folder(each) else each for each in patterns
         )
@@ -78,6 +73,16 @@ class Reach:
         if pattern not in self._names_files:
             self._names_files[pattern] = any(map(is_frame, expand(pattern)[0]))
         return self._names_files[pattern]
+
+
+def _patterns(data: Data) -> list[str]:
+    found = (each for root in filterfalse(is_url, data.roots) for each in _folders(root))
+    paths = [
+        path
+        for stream in data.streams.values()
+        for path in ([stream.path] if isinstance(stream.path, str) else filter(is_pattern, stream.path))
+    ]
+    return [absolute(path, root) for root in dict.fromkeys([*data.roots, *found]) for path in paths]
 
 
 def _folders(root: str) -> list[str]:

@@ -22,7 +22,7 @@ _STEP = {
         {"type": "object", "propertyNames": _PROCESSOR, "additionalProperties": _OPTIONS, "maxProperties": 1},
     ]
 }
-_MERGED = ("Stream", "Window", "Poses", "Output")
+_MERGED = ("Stream", "Window", "Poses", "Output", "MixedSet", "Views")
 
 
 def json_schema() -> Schema:
@@ -32,14 +32,16 @@ def json_schema() -> Schema:
         "Stream": _PATHS,
         "Pair": {"enum": models["Pair"]["properties"]["by"]["enum"]},
         "Window": {"type": "integer", "minimum": 1},
+        "Views": {"type": "integer", "minimum": 1},
         "Intrinsics": {"type": ["string", "array"]},
         "Camera": _TEXT,
         "Poses": _TEXT,
         "Output": {"type": "string"},
     }
-    _retype(keys["preset"], {"enum": presets.names()})
+    for data in (keys, models["MixedSet"]["properties"]):
+        _retype(data["preset"], {"enum": presets.names()})
+        _retype(data["root"], _PATHS)
     _retype(keys["process"], {"anyOf": [_STEP, {"type": "array", "items": _STEP}]})
-    _retype(keys["root"], _PATHS)
     _retype(models["Stream"]["properties"]["path"], _PATHS)
     for model in (schema, *(models[name] for name in _MERGED)):
         model.pop("required", None)

@@ -30,7 +30,11 @@ def long_form(keys: Mapping[str, Any], folder: str) -> Keys:
     long = {name: _plain(value) for name, value in keys.items()}
     for name in long.keys() & {"img", "depth"}:
         long[name] = _stream(long[name])
-    for name, key, kind in (("pair", "by", str), ("window", "length", Integral)):
+    for name, key, kind in (
+        ("pair", "by", str),
+        ("window", "length", Integral),
+        ("views", "count", Integral),
+    ):
         if isinstance(long.get(name), kind):
             long[name] = {key: long[name]}
     if isinstance(extra := long.get("extra"), dict):
@@ -50,7 +54,17 @@ def long_form(keys: Mapping[str, Any], folder: str) -> Keys:
     if (root := _paths(long.get("root"))) is not None:
         several = isinstance(root, tuple)
         long["root"] = tuple(absolute(each, folder) for each in root) if several else absolute(root, folder)
+    if isinstance(mix := long.get("mix"), list | tuple):
+        long["mix"] = [_set(each, folder) for each in mix]
+    elif isinstance(mix, dict):
+        long["mix"] = {name: _set(each, folder) for name, each in mix.items()}
+    if "from" in long:
+        long["from"] = absolute(_paths(long["from"]), folder)
     return resolve_paths(long, folder)
+
+
+def _set(keys: Any, folder: str) -> Any:
+    return long_form(keys, folder) if isinstance(keys := _plain(keys), dict) else keys
 
 
 def absolute(path: Any, folder: str) -> Any:

@@ -2,19 +2,23 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
 
 from framepipe.config import presets
 from framepipe.config.faults import config_error, where
 from framepipe.config.layer import Keys, Layer, long_form, merge
-from framepipe.config.schema import Config
+from framepipe.config.mix import Mix, as_entry, layers_of_sets, without_pathless
+from framepipe.config.model import Model
+from framepipe.config.schema import Config, Data, all_streams
 from framepipe.config.stream import Kind
 from framepipe.config.text import quoted, read_text
 from framepipe.config.vocabulary import is_unknown
 from framepipe.config.yaml_keys import MAX_BYTES, Key, parse_yaml
 from framepipe.errors import ConfigError
+
+_Model = TypeVar("_Model", bound=Model)
 
 
 def load_config(file: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> Config:
@@ -24,21 +28,53 @@ def load_config(file: str | os.PathLike[str] | None, overrides: Mapping[str, Any
     if file is not None:
         path = os.path.expanduser(os.fsdecode(file))
         folder = os.path.dirname(os.path.abspath(path))
-        layers.insert(0, _layer(read_text(path, MAX_BYTES), path, folder))
+        layers.insert(0, _file_layer(path))
+    if sets := layers_of_sets(layers, _file_layer):
+        return _mix(sets, layers, folder)
+    layers = _with_preset(layers, folder)
+    return _validated(Config, _merged(layers, folder), layers)
+
+
+def _mix(sets: list[list[Layer]], layers: list[Layer], folder: str) -> Config:
+    """The pipeline's own keys that describe data have gone to its sets, and it takes their streams."""
+    entries, origins = [], []
+    for number, own in enumerate(sets):
+        with_preset = _with_preset(own, folder)
+        entries.append(without_pathless(_merged(with_preset, folder), own[len(layers) :]))
+        if isinstance(entries[-1].get("from"), str):
+            del entries[-1]["from"]  # It has been read.
+        origins += [as_entry(layer, number) for layer in with_preset]
+    mix = _validated(Mix, {"mix": entries}, origins).mix
+    shared = {key: value for key, value in _merged(layers, folder).items() if key not in Data.model_fields}
+    return _validated(Config, shared | {"root": folder, "mix": mix, **all_streams(mix)}, layers)
+
+
+def _with_preset(layers: list[Layer], folder: str) -> list[Layer]:
     preset = next((layer.keys["preset"] for layer in reversed(layers) if "preset" in layer.keys), None)
-    if preset is not None:
-        try:
-            layers.insert(0, _layer(presets.text(preset), f"preset {preset}", folder))
-        except ConfigError as error:
-            raise ConfigError(f"{where(('preset',), layers)}{error}") from None
+    if preset is None:
+        return layers
+    try:
+        return [_layer(presets.text(preset), f"preset {preset}", folder), *layers]
+    except ConfigError as error:
+        raise ConfigError(f"{where(('preset',), layers)}{error}") from None
+
+
+def _merged(layers: list[Layer], folder: str) -> Keys:
     keys: Keys = {}
     for layer in layers:
         keys = merge(keys, layer.keys)
-    keys = {"root": folder} | _without_nulls(_with_implied(keys))
+    return {"root": folder} | _without_nulls(_with_implied(keys))
+
+
+def _validated(model: type[_Model], keys: Keys, layers: list[Layer]) -> _Model:
     try:
-        return Config.model_validate(keys)
+        return model.model_validate(keys)
     except ValidationError as error:
         raise config_error(error, keys, layers) from None
+
+
+def _file_layer(path: str) -> Layer:
+    return _layer(read_text(path, MAX_BYTES), path, os.path.dirname(os.path.abspath(path)))
 
 
 def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
@@ -56,11 +92,13 @@ def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
         for part in key[:-1]:
             # A bare value given earlier is spelt out, so that `depth=d` and `depth.invalid=[0]` add up.
             if inner.get(part) is not None and not isinstance(inner[part], dict):
-                inner[part] = {{"pair": "by", "window": "length"}.get(part, "path"): inner[part]}
+                inner[part] = {
+                    {"pair": "by", "window": "length", "views": "count"}.get(part, "path"): inner[part]
+                }
             inner[part] = inner.get(part) or {}
             inner = inner[part]
         if isinstance(earlier := inner.get(key[-1]), dict) and value is not None:
-            short = {"pair": "by", "window": "length"}.get(key[-1], "path")
+            short = {"pair": "by", "window": "length", "views": "count"}.get(key[-1], "path")
             value = merge(earlier, value if isinstance(value, dict) else {short: value})
         inner[key[-1]] = value
     return keys

@@ -1,18 +1,21 @@
 """Every key of a pipeline, for YAML files, keywords and flags alike."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from framepipe.config.camera import Camera
+from framepipe.config.encoding import Positive
 from framepipe.config.model import Model
 from framepipe.config.output import Output, Steps
 from framepipe.config.pair import Pair
-from framepipe.config.scalars import ByteSize, Count, Integer, Natural, Seed, Threads, WindowLength
+from framepipe.config.scalars import ByteSize, Count, Integer, Natural, Path, Seed, Threads, WindowLength
 from framepipe.config.stream import DecoderName, Stream
 from framepipe.config.transforms import TransformList
+from framepipe.config.views import Views
 
 # What a `Batch` already answers to. It is spelt out because importing `Batch` imports torch.
 RESERVED_NAMES = frozenset(
@@ -52,8 +55,8 @@ class Shard(Model):
         return self
 
 
-class Config(Model):
-    """A framepipe pipeline."""
+class Data(Model):
+    """The keys that describe one set of data."""
 
     version: Literal[1] = 1
     """The version of these keys."""
@@ -77,44 +80,6 @@ class Config(Model):
     """The sample of each sequence to stop before. A negative number counts from the end."""
     step: Count = 1
     """Take every n-th sample of each sequence."""
-    window: Window | None = None
-    """Deliver runs of frames, on a time axis."""
-    transforms: TransformList = ()
-    """Applied in order on the device, with one random draw a sample for all its streams."""
-    batch_size: Count = 1
-    """Samples in a batch."""
-    shuffle: bool = False
-    """Take the samples in a new order each epoch."""
-    seed: Seed = 0
-    """Decides the shuffled order and the transforms' draws."""
-    drop_last: bool = False
-    """Leave out an epoch's last batch if it is short."""
-    sampler: SkipJsonSchema[Any] = None
-    """From Python only: an iterable of sample numbers, in place of `shuffle`."""
-    batch_sampler: SkipJsonSchema[Any] = None
-    """From Python only: an iterable of lists of sample numbers, in place of `batch_size` too."""
-    shard: Literal["auto", "none"] | Shard | None = None
-    """Needed with several ranks: `auto` gives each rank its share, and `none` gives each everything."""
-    on_error: Literal["raise", "skip"] = "raise"
-    """Whether a damaged frame stops the loop, or its sample is logged and skipped."""
-    max_skipped: Natural = 100
-    """With `on_error: skip`, how many samples may be skipped. Those of one lost video packet count once."""
-    cache: Literal["none", "host", "device"] = "none"
-    """Where to keep decoded frames for later epochs."""
-    cache_limit: ByteSize = "auto"
-    """The most that `cache` holds, such as 8GB. What doesn't fit still streams."""
-    device: str = "auto"
-    """Where batches are delivered: `cpu`, `cuda`, `cuda:1`, or `auto` for CUDA where there is a GPU."""
-    decoder: DecoderName = "auto"
-    """The decoder for every stream that names none."""
-    threads: Threads | Literal["auto"] = "auto"
-    """Threads that read and decode. `auto` is this process's share of the cores."""
-    memory_limit: ByteSize = "auto"
-    """Bounds all read-ahead, on host and device each, such as 2GB. `auto` is a tenth of what is free."""
-    process: Steps = ()
-    """Processors that `framepipe run` applies to each batch."""
-    output: dict[str, Output] = Field(default_factory=dict)
-    """Where `framepipe run` writes each field."""
 
     @property
     def streams(self) -> dict[str, Stream]:
@@ -195,13 +160,6 @@ class Config(Model):
                 )
         return camera
 
-    @field_validator("transforms")
-    @classmethod
-    def _metres_to_register(cls, transforms: tuple[Any, ...], info: ValidationInfo) -> tuple[Any, ...]:
-        if "register" in transforms and (depth := info.data.get("depth")) and not depth.in_meters:
-            raise ValueError(f"has register, which needs depth in metres; {_STATE_THE_UNIT}")
-        return transforms
-
     @field_validator("img", "depth", "extra")
     @classmethod
     def _some_path(cls, streams: Any) -> Any:
@@ -210,6 +168,104 @@ class Config(Model):
             if stream is not None and not (stream.path and all(stream.path)):
                 raise ValueError("the path is empty; write . for root itself")
         return streams
+
+
+class MixedSet(Data):
+    """One set of a mix."""
+
+    name: Path
+    """What `batch.source` calls it. By default its file's or preset's name, or its number."""
+    weight: Positive | None = None
+    """Its share of the samples, against the others' weights. By default its number of samples."""
+    file: Path | None = Field(None, alias="from", exclude=True)
+    """A pipeline's YAML file, whose keys that describe data this set takes."""
+
+
+class Config(Data):
+    """A framepipe pipeline."""
+
+    mix: tuple[MixedSet, ...] = ()
+    """Several sets in one pipeline. The keys above, where given, are then defaults for each set."""
+    epoch_samples: Count | None = None
+    """Samples in an epoch, over all ranks. By default as many as there are."""
+    window: Window | None = None
+    """Deliver runs of frames, on a time axis."""
+    views: Views | None = None
+    """Deliver different frames of one sequence, drawn at random, on a time axis."""
+    transforms: TransformList = ()
+    """Applied in order on the device, with one random draw a sample for all its streams."""
+    batch_size: Count = 1
+    """Samples in a batch."""
+    shuffle: bool = False
+    """Take the samples in a new order each epoch."""
+    seed: Seed = 0
+    """Decides the shuffled order and the transforms' draws."""
+    drop_last: bool = False
+    """Leave out an epoch's last batch if it is short."""
+    sampler: SkipJsonSchema[Any] = None
+    """From Python only: an iterable of sample numbers, in place of `shuffle`."""
+    batch_sampler: SkipJsonSchema[Any] = None
+    """From Python only: an iterable of lists of sample numbers, in place of `batch_size` too."""
+    shard: Literal["auto", "none"] | Shard | None = None
+    """Needed with several ranks: `auto` gives each rank its share, and `none` gives each everything."""
+    on_error: Literal["raise", "skip"] = "raise"
+    """Whether a damaged frame stops the loop, or its sample is logged and skipped."""
+    max_skipped: Natural = 100
+    """With `on_error: skip`, how many samples may be skipped. Those of one lost video packet count once."""
+    cache: Literal["none", "host", "device"] = "none"
+    """Where to keep decoded frames for later epochs."""
+    cache_limit: ByteSize = "auto"
+    """The most that `cache` holds, such as 8GB. What doesn't fit still streams."""
+    device: str = "auto"
+    """Where batches are delivered: `cpu`, `cuda`, `cuda:1`, or `auto` for CUDA where there is a GPU."""
+    decoder: DecoderName = "auto"
+    """The decoder for every stream that names none."""
+    threads: Threads | Literal["auto"] = "auto"
+    """Threads that read and decode. `auto` is this process's share of the cores."""
+    memory_limit: ByteSize = "auto"
+    """Bounds all read-ahead, on host and device each, such as 2GB. `auto` is a tenth of what is free."""
+    process: Steps = ()
+    """Processors that `framepipe run` applies to each batch."""
+    output: dict[str, Output] = Field(default_factory=dict)
+    """Where `framepipe run` writes each field."""
+
+    @property
+    def sample_frames(self) -> int | None:
+        """The most frames on a sample's time axis, if it has one."""
+        return self.window.length if self.window else self.views.most if self.views else None
+
+    @property
+    def sets(self) -> dict[str, "Config"]:
+        """Each set of the mix by name, as a pipeline of its own."""
+        alone = self.model_copy(update={"mix": (), "epoch_samples": None})
+        return {
+            each.name: alone.model_copy(update={key: getattr(each, key) for key in Data.model_fields})
+            for each in self.mix
+        }
+
+    def with_sets(self, sets: Sequence[MixedSet]) -> "Config":
+        return self.model_copy(update={"mix": tuple(sets), **all_streams(sets)})
+
+    @field_validator("views")
+    @classmethod
+    def _one_time_axis(cls, views: Views | None, info: ValidationInfo) -> Views | None:
+        if views and info.data.get("window"):
+            raise ValueError("is set, and so is window; keep one, since a sample has one time axis")
+        return views
+
+    @field_validator("batch_size")
+    @classmethod
+    def _one_batch_size(cls, size: int, info: ValidationInfo) -> int:
+        if size != 1 and (views := info.data.get("views")) and views.frames_per_batch:
+            raise ValueError("is set, but views.frames_per_batch decides that; leave one out")
+        return size
+
+    @field_validator("transforms")
+    @classmethod
+    def _metres_to_register(cls, transforms: tuple[Any, ...], info: ValidationInfo) -> tuple[Any, ...]:
+        if "register" in transforms and (depth := info.data.get("depth")) and not depth.in_meters:
+            raise ValueError(f"has register, which needs depth in metres; {_STATE_THE_UNIT}")
+        return transforms
 
     @field_validator("device", mode="before")
     @classmethod
@@ -227,3 +283,15 @@ class Config(Model):
         if sampler is not None and (not iterable or isinstance(sampler, str | bytes | dict)):
             raise ValueError("should be an iterable of sample numbers, given from Python")
         return sampler
+
+
+def all_streams(sets: Sequence[MixedSet]) -> dict[str, Any]:
+    """A mix's own keys: every stream that a set has, and a depth camera, as the first such set has it."""
+    backwards = sets[::-1]
+    extra = {name: stream for each in backwards for name, stream in each.extra.items()}
+    return {
+        "img": sets[0].img,
+        "depth": next((each.depth for each in sets if each.depth), None),
+        "extra": {name: extra[name] for each in sets for name in each.extra},
+        "camera": next((each.camera for each in sets if each.camera.depth), Camera()),
+    }

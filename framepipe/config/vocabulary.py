@@ -64,6 +64,7 @@ def advice_for(key: Key) -> str:
     if guesses[0] in siblings:
         return f"Did you mean {dotted((*key[:-1], guesses[0]))}?"
     places = [dotted(path) for path in known_keys() if path[-1] == guesses[0]]
+    places = [place for place in places if place.startswith("mix.") == (key[0] == "mix")] or places
     if guesses[0] in ("units_per_meter", "invalid"):  # Any stream takes these, but they are about depth.
         places = [place for place in places if not place.startswith("img.")]
     return f"Did you mean {' or '.join(places[:2])}?"

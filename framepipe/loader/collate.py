@@ -29,7 +29,7 @@ class Collator:
     ) -> None:
         self._catalog, self._device, self._stats = catalog, device, stats
         self._on_gpu = device.type == "cuda"
-        self._windowed = config.window is not None
+        self._windowed = config.sample_frames is not None
         self._finishers = {
             name: Finisher(before_conversion(stream), device, threads)
             for name, stream in config.streams.items()
@@ -102,6 +102,12 @@ class Collator:
         )
         if self._windowed:
             batch.padded = self._upload(samples.padded)
+        if catalog.labels:
+            rows = samples.rows if self._windowed else samples.rows[:, 0]
+            batch.labels = {
+                name: column[rows].tolist() if column.dtype == object else self._upload(column[rows])
+                for name, column in catalog.labels.items()
+            }
         if catalog.intrinsics is None and catalog.poses is None:
             return batch
         rows = samples.rows if self._windowed else samples.rows[:, 0]

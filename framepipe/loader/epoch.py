@@ -59,7 +59,10 @@ class Epoch:
         """The plan's next batch; None if all of it was skipped."""
         start, stop = next(self._batches)
         with self._in_use:
-            batch = self._collate(self._wait_for(start, stop))
+            samples, views = self._wait_for(start, stop), self._plan.views
+            if samples and views is not None:
+                samples = samples.first_views(views.item(self._plan.ends.searchsorted(stop)))
+            batch = self._collate(samples)
             self._ahead.release(stop)
         self._complete = stop == len(self._plan.samples)
         return batch
@@ -85,7 +88,7 @@ class Epoch:
         if not start:
             self._ahead.start()
         if self._known is None or stop > self._known_from + len(self._known.index):
-            part, windowed = slice(start, max(stop, start + _LOOKED_UP)), resources.config.window is not None
+            part, windowed = slice(start, max(stop, start + _LOOKED_UP)), bool(resources.config.sample_frames)
             self._known_from = start
             self._known = Samples.look_up(resources.catalog, self._schedule, self._plan, part, windowed)
         asked = time.perf_counter()

@@ -28,6 +28,15 @@ def explain(resources: Resources) -> Explanations:
     """Found by trying each stream's first frame, since some decoders can only tell by trying."""
     resources.loop_started()
     try:
+        if resources.catalog.sets:
+            parts = ((name, part) for input in resources.inputs for name, part in input.sets.items())
+            return Explanations(
+                {
+                    f"{name}.{stream}": _explain(resources, part)
+                    for name, part in parts
+                    for stream in part.streams
+                }
+            )
         found = {
             name: each
             for input in resources.inputs

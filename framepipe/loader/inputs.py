@@ -1,6 +1,8 @@
 """Each source of a pipeline, with the streams that it serves."""
 
-from dataclasses import dataclass
+from bisect import bisect_right
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +22,10 @@ class Input:
 
     source: Source
     frames: NDArray[np.int64]
-    """Each catalog row's frame. A row that has none borrows a neighbour's, for its shape."""
+    """Each catalog row's frame. A row that has none borrows a neighbour's, for its shape.
+
+    The rows of a set that lacks the whole stream stay `ABSENT`.
+    """
     decoder: str
     streams: dict[str, Stream]
     media: list[Media]
@@ -29,6 +34,14 @@ class Input:
     """The decoded size of the largest of the frames last seen, which is the guess for the next."""
     file_bytes: int = 0
     """About the mean size of their files."""
+    sets: "dict[str, Input]" = field(default_factory=dict)
+    """In a mix, by name: each set's part of the source, which is read by that set's own keys."""
+    set_first: list[int] = field(default_factory=list)
+    """Part `i` holds files `set_first[i]` up to `set_first[i + 1]`."""
+
+    def part_at(self, file: int) -> "Input":
+        """Whose keys a file is read by."""
+        return [*self.sets.values()][bisect_right(self.set_first, file) - 1] if self.sets else self
 
     @property
     def stream(self) -> Stream:
@@ -45,6 +58,9 @@ class Input:
 
 def find_inputs(config: Config, catalog: Catalog) -> list[Input]:
     """Raises a `ConfigError` for a decoder that could never read its stream."""
+    if catalog.sets:
+        own = {name: find_inputs(each, catalog.sets[name]) for name, each in config.sets.items()}
+        return [_mixed(name, stream, own, catalog) for name, stream in config.streams.items()]
     inputs: list[Input] = []
     for name, stream in config.streams.items():
         source, frames = catalog.sources[name], _filled(catalog.frames[name])
@@ -61,6 +77,24 @@ def find_inputs(config: Config, catalog: Catalog) -> list[Input]:
         else:
             inputs.append(Input(source, frames, decoder, {name: stream}, media))
     return inputs
+
+
+def _mixed(name: str, stream: Stream, own: dict[str, list[Input]], catalog: Catalog) -> Input:
+    """One input for a stream of all sets, so that more sets take no more threads."""
+    sets = {
+        set_name: replace(each, streams={name: each.streams[name]})
+        for set_name, inputs in own.items()
+        for each in inputs
+        if name in each.streams
+    }
+    frames, before = np.full(len(catalog), ABSENT, np.int64), 0
+    for set_name, row in zip(own, catalog.set_first.tolist(), strict=False):
+        if part := sets.get(set_name):
+            frames[row : row + len(part.frames)] = part.frames + before
+            before += part.source.first.item(-1)
+    media = sorted({kind for part in sets.values() for kind in part.media})
+    first = [0, *accumulate(len(part.source.paths) for part in sets.values())]
+    return Input(catalog.sources[name], frames, "auto", {name: stream}, media, sets=sets, set_first=first)
 
 
 def _filled(frames: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -37,7 +37,10 @@ class Progress:
         self._failure: tuple[int, BaseException | None] = (sys.maxsize, None)
 
     def add_span(self, span: Span) -> None:
-        self._spans.append(span)
+        with self._changed:
+            self._spans.append(span)
+            self._started = span.due.item(0)  # in a mix, the first samples may need nothing of this input
+            self._advance()
 
     def start(self, task: DecodeTask, started: int, turn: Hashable) -> None:
         """The samples before `started` now have all their tasks. Those of one `turn` run one by one."""

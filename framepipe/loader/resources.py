@@ -15,6 +15,7 @@ from framepipe.device.resolve import resolve_device
 from framepipe.errors import DeviceError
 from framepipe.loader.cache import Cache
 from framepipe.loader.collate import Collator
+from framepipe.loader.collate_mix import MixCollator
 from framepipe.loader.depth_bits import DepthBits, takes_codes_as_numbers
 from framepipe.loader.inputs import find_inputs
 from framepipe.loader.stats import Stats
@@ -36,12 +37,14 @@ class Resources:
         self.decoders = Decoders(self.device, self.threads)
         self.inputs = find_inputs(config, catalog)
         self.depth_bits = {
-            name: DepthBits(name, each, self.decoders)
-            for each in self.inputs
+            (each, name): DepthBits(name, each, self.decoders)
+            for input in self.inputs
+            for each in input.sets.values() or [input]
             for name, stream in each.streams.items()
             if takes_codes_as_numbers(stream) and len(each.source.paths) > 1
         }
-        self.collator = Collator(config, catalog, self.device, self.threads, stats)
+        collator = MixCollator if catalog.sets else Collator
+        self.collator = collator(config, catalog, self.device, self.threads, stats)
         self.cache = self._cache()
         self._loops = 0
         self._lock = threading.RLock()

@@ -1,7 +1,7 @@
 """Samples of a plan, and what the catalog says of them."""
 
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ class Samples:
     ) -> "Samples":
         """Best asked for many batches at once: most of its time is the same for any number."""
         index = plan.samples[part].astype(np.int64)
-        rows, padded = schedule.rows(index)
+        rows, padded = schedule.rows_in(plan, part)
         files: list[Any] = catalog.sources["img"].names(catalog.frames["img"][rows.ravel()])
         if windowed:
             files = [files[at : at + rows.shape[1]] for at in range(0, len(files), rows.shape[1])]
@@ -52,6 +52,23 @@ class Samples:
             self.files[part],
             self.sequences[part],
             frames,
+        )
+
+    def first_views(self, count: int) -> "Samples":
+        length = self.rows.shape[1]
+        return replace(
+            self,
+            rows=self.rows[:, :count],
+            padded=self.padded[:, :count],
+            timestamps=self.timestamps[:, :count],
+            files=[files[:count] for files in self.files],
+            frames={
+                name: (
+                    frames,
+                    [at for first in range(0, len(places), length) for at in places[first : first + count]],
+                )
+                for name, (frames, places) in self.frames.items()
+            },
         )
 
     def select(self, chosen: list[int]) -> "Samples":

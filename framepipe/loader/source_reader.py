@@ -5,7 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from framepipe import storage
+from framepipe.catalog.catalog import ABSENT
 from framepipe.catalog.source import Media
 from framepipe.catalog.video.index import VideoIndex
 from framepipe.decode import sizes
@@ -16,7 +20,7 @@ from framepipe.loader.inputs import Input
 from framepipe.loader.pool import PriorityPool
 from framepipe.loader.progress import Progress
 from framepipe.loader.resources import Resources
-from framepipe.loader.span import Span, ascending_sections, pool_sections
+from framepipe.loader.span import Span, ascending_sections, batch_sections, pool_sections
 from framepipe.loader.task import DecodeTask
 from framepipe.schedule.plan import Plan
 from framepipe.schedule.schedule import Schedule
@@ -27,6 +31,7 @@ _LEAST_FILES = 64  # in one read, where memory allows
 _MOST_READ_BYTES = 256 << 20
 _MOST_READ_THREADS = 12
 _FEW_A_THREAD = 4
+_MIXED_FRAMES = 768  # are sorted into their sets at a time, so that a task has hundreds of one set
 
 
 class _Read(NamedTuple):
@@ -51,6 +56,8 @@ class SourceReader:
     ) -> None:
         self._resources, self._pool, self._budget, self._progress = resources, pool, budget, progress
         self._input, self._source, self._lone = input, input.source, lone
+        self._part = input
+        """In a mix, the set that is being read."""
         self._cached = resources.cache.sizes[input] if resources.cache else {}
         self._allocate = partial(host_bytes, device=resources.device)
         self._threads = min(resources.threads - resources.threads // 4, _MOST_READ_THREADS)
@@ -68,29 +75,56 @@ class SourceReader:
                 at = self._advance(span, at, max(urgent - at, 0))
 
     def _spans(self, schedule: Schedule, plan: Plan) -> Iterator[Span]:
-        window, batch = self._resources.config.window, 0
-        length = window.length if window else 1
+        config, batch = self._resources.config, 0
+        window, length = config.window, config.sample_frames or 1
         while batch < len(plan.ends):
             start = int(plan.ends[batch - 1]) if batch else 0
             last = max(int(plan.ends.searchsorted(start + _SPAN_USES // length, "right")), batch + 1)
             ends, stop, batch = plan.ends[batch:last] - start, int(plan.ends[last - 1]), last
-            uses = self._input.frames[schedule.rows(plan.samples[start:stop])[0]]
-            if not self._input.frame_bytes:
+            uses = self._input.frames[schedule.rows_in(plan, slice(start, stop))[0]]
+            if self._input.sets:
+                self._measure_sets(uses[:, 0])
+            elif not self._input.frame_bytes:
                 self._read(self._source.locate(uses[0, :1])[0].tolist(), 0)
-            if plan.pool_size:
-                fresh = min(length, window.stride) if window else 1
+            if self._input.sets:
+                # A section falls due all at once, so one must fit beside the next and its scratch.
+                most = min(self._budget.frames_within_half(self._input) // 2, _MIXED_FRAMES) // length
+                sections = batch_sections(ends, most)
+                self._least_ahead = max(3 * most // 2, 2 * int(ends[0])) * length
+            elif plan.pool_size:
+                fresh = min(length, window.stride) if window else length
                 most = max(self._budget.frames_within_half(self._input) // fresh, int(ends[0]))
                 sections = pool_sections(plan.positions[start:stop] // plan.pool_size, most)
                 self._least_ahead = 2 * min(most, plan.pool_size) * fresh
             else:
-                sections, self._least_ahead = ascending_sections(uses[:, 0], ends), 2 * int(ends[0]) * length
+                # A view's next use may be far off, and it would be kept until then.
+                sections = batch_sections(ends, 0) if config.views else ascending_sections(uses[:, 0], ends)
+                self._least_ahead = 2 * int(ends[0]) * length
             yield Span(self._input, start, uses, sections)
+
+    def _measure_sets(self, frames: NDArray[np.int64]) -> None:
+        """Learn the size of the sets that these frames are of, and take the largest as the next guess."""
+        input, files = self._input, self._source.locate(frames[frames != ABSENT])[0]
+        _, firsts = np.unique(np.searchsorted(input.set_first, files, "right"), return_index=True)
+        for file in files[firsts].tolist():
+            if not input.part_at(file).frame_bytes:
+                self._turn_to_set(file)
+                self._read([file], 0)
+        input.frame_bytes = max(part.frame_bytes for part in input.sets.values())
+
+    def _turn_to_set(self, file: int) -> range:
+        """Go by the keys and sizes of this file's set. Gives all its files."""
+        input, self._part = self._input, self._input.part_at(file)
+        input.frame_bytes, input.file_bytes = self._part.frame_bytes, self._part.file_bytes
+        number = bisect_right(input.set_first, file)
+        return range(*input.set_first[number - 1 : number + 1])
 
     def _advance(self, span: Span, at: int, urgent: int) -> int:
         """Read from slot `at` on, and start the tasks for what was read. Gives the next slot."""
         input, file = self._input, span.files[at]
+        own_files = self._turn_to_set(file) if input.sets else None
         media, video = self._media(file), self._source.videos.get(file)
-        wanted = "cpu" if urgent and self._sooner_on_host(media, urgent) else input.decoder
+        wanted = "cpu" if urgent and self._sooner_on_host(media, urgent) else self._part.decoder
         decoder = self._resources.decoders.chain(wanted, media)[0]
         allowed, expected = self._allot(decoder, video), (input.frame_bytes, input.file_bytes)
 
@@ -98,8 +132,13 @@ class SourceReader:
         stills_on_host, count = not decoder.on_gpu and media < Media.STACK, allowed.group
         if stills_on_host:
             count = urgent or count * min(-(-_LEAST_FILES // count), allowed.lanes)
+        if own_files:
+            count = next(
+                (n for n, each in enumerate(span.files[at : at + count]) if each not in own_files), count
+            )
         read = self._read_slots(span, range(at, self._end_of_kind(span, at, at + count)), allowed.bytes // 2)
-        if (input.frame_bytes, input.file_bytes) != expected:
+        if (self._part.frame_bytes, self._part.file_bytes) != expected:
+            input.frame_bytes, input.file_bytes = self._part.frame_bytes, self._part.file_bytes
             allowed = self._allot(decoder, video)
         group = min(allowed.group, -(-count // allowed.lanes)) if urgent and stills_on_host else allowed.group
 
@@ -123,7 +162,7 @@ class SourceReader:
 
     def _read_slots(self, span: Span, slots: range, limit: int) -> _Read:
         """As many of these as have their files within `limit` bytes."""
-        cached, input = self._cached, self._input
+        cached, input = self._cached, self._part
         absent = [slot for slot in slots if span.frames[slot] not in cached] if cached else slots
         limit, upcoming = min(limit, _MOST_READ_BYTES), self._upcoming(span, slots.stop)
         encoded = self._read(_pick(span.files, absent), limit, upcoming) if absent else None
@@ -142,7 +181,7 @@ class SourceReader:
 
     def _read(self, files: Sequence[int], limit: int, upcoming: Iterable[str] = ()) -> Encoded | None:
         """The leading stills that fit `limit`; nothing of a clip. Notes the size of their largest frame."""
-        input, paths, file = self._input, self._source.paths, files[0]
+        input, paths, file = self._part, self._source.paths, files[0]
         if self._media(file) >= Media.STACK:
             if self._measured_clip != file:
                 streams, self._measured_clip, input.file_bytes = list(input.streams.values()), file, 0
@@ -160,7 +199,7 @@ class SourceReader:
     def _end_of_kind(self, span: Span, at: int, stop: int) -> int:
         """Where, up to `stop`, the stills from `at` on end; or the ascending frames after its keyframe."""
         stop, file = min(stop, len(span.frames)), span.files[at]
-        if max(self._input.media) < Media.STACK:
+        if max(self._part.media) < Media.STACK:
             return stop
         if self._media(file) < Media.STACK:
             return next(
@@ -178,16 +217,16 @@ class SourceReader:
         rows = range(bisect_left(absent, task.slots.start), bisect_left(absent, task.slots.stop))
         if len(rows) < len(task.slots):
             task.restore(sorted({*task.slots} - {*_pick(absent, rows)}))
-        for media in self._input.media:
+        for media in self._part.media:
             alike: Sequence[int] = rows
-            if len(self._input.media) > 1:
+            if len(self._part.media) > 1:
                 alike = [row for row in rows if self._media(span.files[absent[row]]) == media]
             if slots := _pick(absent, alike):
                 files, numbers = _pick(span.files, slots), list(_pick(span.numbers, slots))
                 video, encoded = self._source.videos.get(files[0]), read.encoded and read.encoded.take(alike)
                 yield (
                     Request(
-                        [paths[file] for file in files], numbers, media, self._input.stream, video, encoded
+                        [paths[file] for file in files], numbers, media, self._part.stream, video, encoded
                     ),
                     slots,
                 )
@@ -198,7 +237,7 @@ class SourceReader:
 
     def _sooner_on_host(self, media: Media, urgent: int) -> bool:
         """A few frames come from the host before kernels have loaded. Not JPEG, whose pixels would differ."""
-        exact = self._input.decoder == "auto" and not {Media.JPEG, Media.VIDEO} & {*self._input.media}
+        exact = self._part.decoder == "auto" and not {Media.JPEG, Media.VIDEO} & {*self._part.media}
         few = urgent <= _FEW_A_THREAD * self._resources.threads
         return exact and few and (self._lone or not self._resources.decoders.has_opened_gpu(media))
 

@@ -38,6 +38,7 @@ class DecodeTask:
     ) -> None:
         self._resources, self._pool, self._on_done = resources, pool, on_done
         self.span, self.slots = span, slots
+        self._part = span.input.part_at(span.files[slots.start])
         self.position = min(span.first_use[slots.start : slots.stop])
         """Of the first sample that needs it."""
         self.until = max(span.last_use[slots.start : slots.stop]) + 1
@@ -129,9 +130,9 @@ class DecodeTask:
 
     def _unpack(self, block: Block, rows: Sequence[int], slots: Sequence[int]) -> None:
         span, views = self.span, []
-        for name, stream in span.input.streams.items():
+        for name, stream in self._part.streams.items():
             view, faults = unpack(block, stream)
-            if bits := self._resources.depth_bits.get(name):
+            if bits := self._resources.depth_bits.get((self._part, name)):
                 faults = bits.faults(block, view) | faults
             if faults:
                 slot_of = dict(zip(rows, slots, strict=True))

@@ -29,6 +29,8 @@ class Plan:
     """Of the order that a user's sampler gave."""
     revision: int = 0
     """How often the schedule had been told where to go on, when it made this plan."""
+    views: NDArray[np.int64] | None = None
+    """Each batch's number of views, where that is drawn."""
 
     @property
     def pools(self) -> NDArray[np.int64] | None:
@@ -58,6 +60,33 @@ def deal_samples(
     )
 
 
+def deal_steps(
+    epoch: int,
+    order: NDArray[np.int64],
+    start: int,
+    rank: Rank,
+    *,
+    sizes: NDArray[np.int64],
+    even: bool,
+    drop_last: bool,
+) -> Plan:
+    """As `deal_samples`, where a step that starts at position `n` has batches of `sizes[n]` samples."""
+    at, turns, cuts = start, 0, []
+    while at < len(order):
+        turns += sizes.item(at)
+        at = start + turns * rank.world_size
+        cuts.append(turns)
+    whole = deal_samples(epoch, order, start, rank, size=1, even=even, drop_last=False)
+    count = len(whole.samples)
+    if drop_last and at > len(order):
+        cuts.pop()
+        count = cuts[-1] if cuts else 0
+    steps = np.array(cuts, np.int64)
+    reached = np.where(steps < max(cuts, default=0), start + steps * rank.world_size, -1)
+    own = steps - np.diff(steps, prepend=0) < count
+    return replace(_picked(whole, np.arange(count)), ends=np.minimum(steps, count)[own], reached=reached[own])
+
+
 def deal_batches(
     epoch: int, order: NDArray[np.int64], ends: NDArray[np.int64], start: int, rank: Rank, *, even: bool
 ) -> Plan:
@@ -81,14 +110,14 @@ def deal_to_worker(plan: Plan, worker: Rank) -> Plan:
     """Every so many batches. A DataLoader asks its workers in turn, which restores the plan's order."""
     batches = np.arange(worker.rank, len(plan.ends), worker.world_size)
     places, ends = _select(np.concatenate(([0], plan.ends)), batches)
-    return replace(
-        plan,
-        samples=plan.samples[places],
-        positions=plan.positions[places],
-        repeated=plan.repeated[places],
-        ends=ends,
-        reached=plan.reached[batches],
-    )
+    views = None if plan.views is None else plan.views[batches]
+    return replace(_picked(plan, places), ends=ends, reached=plan.reached[batches], views=views)
+
+
+def sort_batches(plan: Plan, keys: NDArray[np.int64]) -> Plan:
+    """Each batch's samples in the order of their keys. Fillers stay last."""
+    batches = np.repeat(np.arange(len(plan.ends)), np.diff(plan.ends, prepend=0))
+    return _picked(plan, np.lexsort((keys, plan.repeated, batches)))
 
 
 def share(total: int, rank: Rank, *, size: int, even: bool, drop_last: bool) -> int:
@@ -97,6 +126,12 @@ def share(total: int, rank: Rank, *, size: int, even: bool, drop_last: bool) -> 
         return total // (size * rank.world_size) * size
     count = len(range(0 if even else rank.rank, total, rank.world_size))
     return count - count % size if drop_last else count
+
+
+def _picked(plan: Plan, places: NDArray[np.int64]) -> Plan:
+    return replace(
+        plan, samples=plan.samples[places], positions=plan.positions[places], repeated=plan.repeated[places]
+    )
 
 
 def _select(

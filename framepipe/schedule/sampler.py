@@ -103,6 +103,9 @@ def users_sampler(config: Config, samples: int) -> Sampler | None:
         "sampler": batched and config.sampler is not None,
         "batch_size": batched and config.batch_size != 1,
         "drop_last": batched and config.drop_last,
+        "epoch_samples": config.epoch_samples,
+        "weight": any(each.weight for each in config.mix),
+        "views.frames_per_batch": batched and config.views and config.views.frames_per_batch,
     }
     if clash := next((key for key, given in overruled.items() if given), None):
         raise ConfigError(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from hashlib import blake2b
+from itertools import pairwise, starmap
 from numbers import Integral
 from typing import Any
 
@@ -17,10 +18,20 @@ from framepipe.catalog.source import Media
 from framepipe.config.schema import Config, Shard
 from framepipe.errors import ConfigError
 from framepipe.schedule import ranks, state
-from framepipe.schedule.plan import Plan, deal_batches, deal_samples, deal_to_worker, share
+from framepipe.schedule.mixture import Mixture, SetSamples
+from framepipe.schedule.plan import (
+    Plan,
+    deal_batches,
+    deal_samples,
+    deal_steps,
+    deal_to_worker,
+    share,
+    sort_batches,
+)
 from framepipe.schedule.sampler import users_sampler
 from framepipe.schedule.shuffle import POOL_RUNS, RUN_FRAMES, shuffle, shuffle_in_runs
 from framepipe.schedule.state import Place
+from framepipe.schedule.views import ViewSamples, view_counts
 from framepipe.schedule.windows import Windows
 
 __all__ = ["Plan", "Schedule"]
@@ -34,12 +45,22 @@ class Schedule:
     So a single position says where every rank stands, whatever the batch size and the number of ranks.
     """
 
+    _mixture: Mixture | None = None
+
     def __init__(self, config: Config, catalog: Catalog) -> None:
         self._config, self._catalog = config, catalog
-        self._windows = Windows(config.window, catalog.sequence_first)
+        self._windows = (
+            ViewSamples(config.views, catalog)
+            if config.views
+            else Windows(config.window, catalog.sequence_first)
+        )
         self.samples = len(self._windows)
         self._sampler = users_sampler(config, self.samples)
-        self._run = _run_length(config, catalog) if config.shuffle else None
+        self._run = _run_length(config, catalog) if config.shuffle and not catalog.sets else None
+        if catalog.sets or config.epoch_samples:
+            first = self._windows.first[catalog.sequence_first.searchsorted(catalog.set_first)]
+            sets = catalog.sets.values() if catalog.sets else [catalog]
+            self._mixture = Mixture(config, first, [_run_length(config, each) for each in sets])
         self._even = config.shard.even if isinstance(config.shard, Shard) else True
         self._made_in_worker = ranks.worker() is not None
         self._senders_rank: ranks.Rank | None = None
@@ -53,7 +74,9 @@ class Schedule:
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch, even when the next loop resumes in the middle of one."""
-        total = self.samples if self._sampler is None else len(self._sampler)
+        total = self._epoch_samples if self._sampler is None else len(self._sampler)
+        if self._config.views and self._config.views.frames_per_batch:
+            return len(self._deal(self._reached.epoch, np.arange(total), 0, self._rank()).ends)
         batched = self._sampler is not None and self._sampler.batched
         size, drop_last = (1, False) if batched else (self._config.batch_size, self._config.drop_last)
         return -(-share(total, self._rank(), size=size, even=self._even, drop_last=drop_last) // size)
@@ -63,9 +86,30 @@ class Schedule:
         """The epoch that the next loop gets."""
         return self._next.epoch
 
+    @property
+    def sequences(self) -> dict[str, range]:
+        """By each sequence's name, the numbers of its samples."""
+        ranges = starmap(range, pairwise(self._windows.first.tolist()))
+        return dict(zip(self._catalog.sequence_names, ranges, strict=True))
+
+    @property
+    def sets(self) -> dict[str, SetSamples]:
+        """The sets of a mix, by name."""
+        return self._mixture.sets if self._mixture and self._config.mix else {}
+
     def rows(self, samples: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-        """Each sample's rows of the catalog, `[n,T]`, and which of them are padding."""
+        """Each sample's rows of the catalog, `[n,T]`, and which are padding. Of views, only the first."""
         return self._windows.rows(samples)
+
+    def rows_in(self, plan: Plan, part: slice) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        """The same for a part of a plan, with all views. Past its batch's count, the first repeats."""
+        if not isinstance(self._windows, ViewSamples):
+            return self._windows.rows(plan.samples[part])
+        rows = self._windows.draw(plan.samples[part], plan.positions[part], self._config.seed, plan.epoch)
+        if plan.views is not None:
+            counts = plan.views[plan.ends.searchsorted(part.start + np.arange(len(rows)), "right")]
+            rows = np.where(np.arange(rows.shape[1]) < counts[:, None], rows, rows[:, :1])
+        return rows, np.zeros(rows.shape, np.bool_)
 
     def plan(self) -> Plan:
         """What the next loop delivers. The epoch is not used up until `delivered` says so."""
@@ -79,7 +123,7 @@ class Schedule:
             state.check_digest(self._next, digest, self._sampler.key)
         if ends is None:
             size, drop_last = config.batch_size, config.drop_last
-            plan = deal_samples(epoch, order, start, rank, size=size, even=self._even, drop_last=drop_last)
+            plan = self._deal(epoch, order, start, rank)
             if drop_last and not start and len(order) < size * rank.world_size:
                 _log.warning(
                     "drop_last leaves out all %d samples, as a full step takes %d. Lower batch_size.",
@@ -88,6 +132,12 @@ class Schedule:
                 )
         else:
             plan = deal_batches(epoch, order, ends, start, rank, even=self._even)
+        if config.views and config.views.fewest < config.views.most:
+            # By where the step starts, on which all ranks agree.
+            steps = np.append(start, plan.reached)[:-1]
+            plan = replace(plan, views=view_counts(config.views, config.seed, epoch, steps))
+        if self._mixture and self._sampler is None:  # a set's samples are converted together
+            plan = sort_batches(plan, self._mixture.sets_of(plan.samples))
         if worker is not None:
             plan = deal_to_worker(plan, worker)
         pool_size = self._run * POOL_RUNS if self._run else None
@@ -132,7 +182,21 @@ class Schedule:
         if plan.revision == self._revision and plan.epoch == self._next.epoch:
             self._next = following
 
+    @property
+    def _epoch_samples(self) -> int:
+        return self._config.epoch_samples or self.samples
+
+    def _deal(self, epoch: int, order: NDArray[np.int64], start: int, rank: ranks.Rank) -> Plan:
+        config, views, even = self._config, self._config.views, self._even
+        if views is None or views.frames_per_batch is None:
+            size = config.batch_size
+            return deal_samples(epoch, order, start, rank, size=size, even=even, drop_last=config.drop_last)
+        sizes = views.frames_per_batch // view_counts(views, config.seed, epoch, np.arange(len(order)))
+        return deal_steps(epoch, order, start, rank, sizes=sizes, even=even, drop_last=config.drop_last)
+
     def _order(self, epoch: int) -> NDArray[np.int64]:
+        if self._mixture:
+            return self._mixture.order(epoch)
         if self._run:
             return shuffle_in_runs(self.samples, self._run, self._config.seed, epoch)
         if self._config.shuffle:
@@ -180,6 +244,8 @@ class Schedule:
             "window": window and window.model_dump(include={"length", "stride", "dilation", "pad"}),
             "run": self._run,
             "sampler": None if self._sampler is None else self._sampler.key,
+            **({"views": config.views.model_dump(include={"count", "within"})} if config.views else {}),
+            **(self._mixture.settings() if self._mixture else {}),
         }
 
     @cached_property

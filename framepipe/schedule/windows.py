@@ -29,6 +29,11 @@ class Windows:
     def __len__(self) -> int:
         return int(self._first_window[-1])
 
+    @property
+    def first(self) -> NDArray[np.int64]:
+        """Sequence `i` holds samples `first[i]` up to `first[i + 1]`."""
+        return self._first_window
+
     def rows(self, samples: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
         """Each sample's rows, `[n,T]`, and which of them only repeat their sequence's last row."""
         if not self._windowed:

@@ -10,6 +10,8 @@ from framepipe.batch import Batch
 from framepipe.catalog import further_frames
 from framepipe.catalog.build import examine
 from framepipe.catalog.catalog import ABSENT, Catalog
+from framepipe.catalog.findings import Findings
+from framepipe.catalog.mix import mix_catalogs
 from framepipe.catalog.patterns import some
 from framepipe.catalog.source import Source
 from framepipe.config.schema import Config
@@ -32,6 +34,38 @@ _MAX_HEADERS_TRIED = 32
 
 def check(config: Config, *, deep: bool = False, progress: Progress = no_progress) -> Report:
     """Pair everything; then decode a spread of samples and all suspects or, if `deep`, every sample."""
+    return _check_mix(config, deep, progress) if config.mix else _check_set(config, deep, progress)[0]
+
+
+def _check_mix(config: Config, deep: bool, progress: Progress) -> Report:
+    """Each set alone, then a batch that has a sample of each, which alone goes through the transforms."""
+    report, catalogs = Report(), {}
+    for name, own in config.sets.items():
+        found, catalog = _check_set(
+            frame_by_frame(own, transforms=(), views=config.views, window=config.window), deep, progress
+        )
+        report.add_set(name, found)
+        if catalog is not None and not found.faults:
+            catalogs[name] = catalog
+    if len(catalogs) < len(config.mix):
+        return report
+    try:
+        mixed = mix_catalogs(catalogs, config, Findings(warnings=report.warnings))
+        alone = config.model_copy(update={"shard": "none", "cache": "none"})
+        with _skips_unlogged(), Pipeline.from_config(alone, mixed) as pipe:
+            sets = pipe.sampler.sets
+            for name, each in sets.items():
+                report.sets[name].share = each.per_epoch / sum(each.per_epoch for each in sets.values())
+            firsts = [each.samples[0] for each in sets.values()]
+            batched = config.batch_size > 1 or (config.views and config.views.frames_per_batch)
+            for together in [firsts] if batched else [[first] for first in firsts]:
+                pipe.fetch(together)
+    except Error as error:
+        report.faults.append(Fault(error))
+    return report
+
+
+def _check_set(config: Config, deep: bool, progress: Progress) -> tuple[Report, Catalog | None]:
     catalog, findings = examine(config)
     report = Report(warnings=findings.warnings, faults=[Fault(error) for error in findings.faults])
     if catalog is not None:
@@ -43,7 +77,7 @@ def check(config: Config, *, deep: bool = False, progress: Progress = no_progres
             inspection.read(list(range(len(catalog))) if deep else _telling_rows(catalog, odd), progress)
             inspection.try_a_batch()
         inspection.conclude(odd)
-    return report
+    return report, catalog
 
 
 def _files_of(source: Source, frames: list[int]) -> list[str]:
@@ -99,9 +133,9 @@ class _Inspection:
     def try_a_batch(self) -> None:
         """Put a sample of each size through the real window, transforms and batching."""
         config, rows = self._config, list(self._row_of_sizes.values())[:_MAX_SIZES_TRIED]
-        if config.window is not None:
+        if config.sample_frames:
             Pipeline.from_config(config.model_copy(update={"shard": "none"}), self._catalog)
-        single = config.model_copy(update={"window": None, "shard": "none", "cache": "none"})
+        single = config.model_copy(update={"window": None, "views": None, "shard": "none", "cache": "none"})
         with Pipeline.from_config(single, self._catalog) as pipe:
             for together in [rows] if rows and config.batch_size > 1 else [[row] for row in rows]:
                 pipe.fetch(together)

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from framepipe.catalog.mix import in_set
 from framepipe.catalog.patterns import some
 from framepipe.errors import Error, printable
 from framepipe.survey.depth_health import DepthSummary
@@ -43,6 +44,18 @@ class Report:
     """How many samples have one."""
     warnings: list[str] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
+    sets: dict[str, "Report"] = field(default_factory=dict)
+    """Of a mix, by name."""
+    share: float | None = None
+    """Of a set: its part of an epoch's samples."""
+
+    def add_set(self, name: str, found: "Report") -> None:
+        self.sets[name], self.device = found, self.device or found.device
+        self.samples += found.samples
+        self.sequences += found.sequences
+        self.samples_read += found.samples_read
+        self.warnings += [f"Set {name}: {warning}" for warning in found.warnings]
+        self.faults += [Fault(in_set(name, each.error), each.file) for each in found.faults]
 
     def as_dict(self) -> dict[str, Any]:
         faults = [
@@ -50,7 +63,8 @@ class Report:
             for each in self.faults
         ]
         streams = {name: asdict(stream) for name, stream in self.streams.items()}
-        return {"ok": not faults, **vars(self), "streams": streams, "faults": faults}
+        sets = {name: each.as_dict() for name, each in self.sets.items()}
+        return {"ok": not faults, **vars(self), "streams": streams, "faults": faults, "sets": sets}
 
     def __str__(self) -> str:
         verdict = (
@@ -59,12 +73,17 @@ class Report:
         if 0 < self.samples_read < self.samples:
             verdict += f" {self.samples_read:,} of {self.samples:,} samples were decoded; --deep decodes all."
         warnings = [f"Warning: {warning}" for warning in self.warnings]
-        return "\n\n".join(filter(None, [self._table(), *warnings, *self._faults(), verdict]))
+        tables = [each._table(name) for name, each in self.sets.items()] or [self._table()]
+        return "\n\n".join(filter(None, [*tables, *warnings, *self._faults(), verdict]))
 
-    def _table(self) -> str:
+    def _table(self, set_name: str | None = None) -> str:
         if not self.samples:
             return ""
         rows = [("samples", f"{self.samples:,} in {counted(self.sequences, 'sequence')}")]
+        if set_name:
+            rows.insert(
+                0, ("set", set_name if self.share is None else f"{set_name}, {self.share:.1%} of an epoch")
+            )
         for name, stream in self.streams.items():
             parts = (counted(stream.frames, "frame"), some(list(stream.sizes)), stream.format)
             rows.append((name, ", ".join(filter(None, parts))))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from framepipe.config.schema import Config
+from framepipe.config.schema import Config, Data
 
 Progress = Callable[[int], AbstractContextManager[Callable[[int], None]]]
 """Takes the number of samples to come, and yields a function that counts some as done."""
@@ -23,12 +23,14 @@ def spread(total: int, count: int) -> list[int]:
 
 def frame_by_frame(config: Config, **keys: Any) -> Config:
     """`config` with a catalog row a batch, in order, on this process alone and in the default dtypes."""
-    streams = {name: stream.model_copy(update={"dtype": None}) for name, stream in config.streams.items()}
     plain = {
-        "img": streams.pop("img"),
-        "depth": streams.pop("depth", None),
-        "extra": streams,
+        **_in_default_dtypes(config),
+        "mix": tuple(
+            each.model_copy(update=_in_default_dtypes(each) | {"weight": None}) for each in config.mix
+        ),
+        "epoch_samples": None,
         "window": None,
+        "views": None,
         "batch_size": 1,
         "shuffle": False,
         "drop_last": False,
@@ -36,3 +38,8 @@ def frame_by_frame(config: Config, **keys: Any) -> Config:
         "cache": "none",
     }
     return config.model_copy(update=plain | keys)
+
+
+def _in_default_dtypes(data: Data) -> dict[str, Any]:
+    streams = {name: stream.model_copy(update={"dtype": None}) for name, stream in data.streams.items()}
+    return {"img": streams.pop("img"), "depth": streams.pop("depth", None), "extra": streams}

@@ -31,6 +31,8 @@ def _shapes(batch: Batch) -> list[torch.Size]:
 def _joined(name: str, parts: list[Batch], get: Callable[[Batch, str], Any]) -> Any:
     values = [get(part, name) for part in parts]
     first = values[0]
+    if isinstance(first, dict):  # labels
+        return {key: _joined(key, parts, lambda part, key: get(part, name)[key]) for key in first}
     if isinstance(first, list):
         return [item for value in values for item in value]
     if not isinstance(first, Tensor) or not first.ndim:

@@ -12,6 +12,7 @@ from framepipe import storage
 from framepipe.catalog.reach import Reach
 from framepipe.catalog.video.index import VIDEO_SUFFIXES as READ_AS_VIDEO
 from framepipe.config.output import VIDEO_SUFFIXES, split_pattern
+from framepipe.config.schema import Config
 from framepipe.errors import OutputError
 
 if TYPE_CHECKING:
@@ -128,6 +129,10 @@ class Guard:
         if self._source is None:
             return set()
         config = self._source.config
+        return {each for own in config.sets.values() or [config] for each in self._named_by(own)}
+
+    @staticmethod
+    def _named_by(config: Config) -> set[_Identity]:
         roots = [found for root in config.roots for found in ([root] if os.path.isdir(root) else glob(root))]
         paths = [stream.path for stream in config.streams.values()]
         paths += _strings(

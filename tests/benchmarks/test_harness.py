@@ -9,7 +9,7 @@ import av
 import pytest
 
 from benchmarks import timing, usage, workloads
-from benchmarks.contenders import stills
+from benchmarks.contenders import mix, stills
 from benchmarks.contenders.pipeline import open_pipeline
 from benchmarks.machine import ROOT
 from benchmarks.trial import Trial
@@ -167,3 +167,10 @@ def test_a_loaders_memory_counts_its_workers_and_their_queue(tmp_path, monkeypat
     others = usage.others_mb()
     machine.write_text("AnonPages: 10000 kB\nShmem: 1500 kB\nShmemHugePages: 0 kB\nCached: 7000 kB\n")
     assert usage.loader_mb(others) == pytest.approx((300 + 200 + 1000 + 500) * 1024 / 1e6)
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_a_mix_and_its_peer_run(trial):
+    brief = replace(trial, seconds=0.01, repeats=1)
+    assert mix.with_framepipe(brief).checked == 4
+    assert mix.with_dataloader(brief).rate.median > 0

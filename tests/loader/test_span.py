@@ -22,7 +22,7 @@ def test_every_use_has_its_frame_from_before_it_is_due_until_after(leading, leng
     ends = np.minimum(np.arange(batch, len(uses) + batch, batch), len(uses))
     sections = ascending_sections(uses[:, 0], ends)
     source = SimpleNamespace(locate=lambda frames: (frames, frames))
-    span = Span(SimpleNamespace(media=[media], source=source, streams={}), 100, uses, sections)
+    span = Span(SimpleNamespace(media=[media], source=source, streams={}, sets={}), 100, uses, sections)
     assert [span.frames[slot] for slot in span.slots] == uses.ravel().tolist()
     for use, slot in enumerate(span.slots):
         assert span.due[slot] <= span.first_use[slot] <= 100 + use // length <= span.last_use[slot]
