@@ -250,5 +250,12 @@ CASES = {
         },
         once=True,
     ),
+    "depth_model": Case(
+        "1080p clip, depth model, stereo, PNG frames",
+        "video",
+        16,
+        {"framepipe": _on_gpu("depth_model:to_stereo_frames")},
+        once=True,
+    ),
     "many_epochs": Case("1,000 epochs of the sample scene", "png", 8, _framepipe("scale:many_epochs")),
 }

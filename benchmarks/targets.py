@@ -187,6 +187,7 @@ TARGETS = [
     _file_size("cpu_to_png"),
     _speed("stereo", 5, "a DataLoader and PyAV"),
     _share("stereo", "the rate of the encoder alone", lambda r: r.rate("stereo", "ceiling"), 90),
+    _share("depth_model", "the model's own rate", lambda r: r.figure("depth_model", "model_alone_rate"), 85),
     _under("many_epochs", "growth of host memory", "host_growth_mb", FLAT_MB, "MB"),
     _under("many_epochs", "growth of device memory", "device_growth_mb", FLAT_MB, "MB"),
 ]

@@ -1,13 +1,17 @@
 """What a pipeline delivers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from framepipe.errors import ConfigError
+
+if TYPE_CHECKING:
+    from framepipe.catalog.video.hdr import Hdr
+    from framepipe.config.stream import DepthKind
 
 _ON_HOST = frozenset({"index", "timestamp", "repeated"})
 
@@ -60,6 +64,13 @@ class Batch:
     """`[B,8]` for that camera."""
     depth_to_img: Tensor | None = None
     """`[B,4,4]` takes that camera's points into the image's camera, in metres."""
+    depth_kinds: "Mapping[str, DepthKind]" = field(default_factory=dict)
+    """By field, where it is known, whether depth is a distance or relative. Batches share it: replace it."""
+    hdr: "list[Hdr | None] | None" = None
+    """Each sample's transfer, primaries and peak, if any `img` is HDR and not tone-mapped."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"depth_kinds": {}} | state)  # 0.1.0 pickled none
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.img, self.depth, self.file))
@@ -94,7 +105,8 @@ class Batch:
             self.extra[name] = value
 
     def __repr__(self) -> str:
-        shown = (f"{key}={_sketch(self[key])}" for key in (*FIELDS, *self.extra) if self[key] is not None)
+        keys = (key for key in (*FIELDS, *self.extra) if key != "depth_kinds" or self[key])
+        shown = (f"{key}={_sketch(self[key])}" for key in keys if self[key] is not None)
         return f"Batch({', '.join(shown)})"
 
     def pixel_fields(self) -> dict[str, Tensor]:

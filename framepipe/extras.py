@@ -8,6 +8,7 @@ EXTRAS = {
     "cloud": ("buckets and other URLs", ("obstore", "fsspec")),
     "hdf5": ("HDF5 files", ("h5py",)),
     "ros": ("ROS bags and MCAP", ("rosbags", "lz4", "apsw")),
+    "models": ("depth models", ("transformers", "torchvision", "PIL")),
 }
 """What each extra reads, and the modules that it brings."""
 

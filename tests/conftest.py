@@ -63,3 +63,13 @@ def data():
 @pytest.fixture(scope="session")
 def sample_media():
     return ROOT / "sample_media"
+
+
+@pytest.fixture(scope="session")
+def depth_model(tmp_path_factory):
+    """The folder of a tiny Depth Anything with seeded weights."""
+    pytest.importorskip("transformers")
+    from benchmarks.contenders.depth_model import save_seeded_model
+
+    save_seeded_model(folder := tmp_path_factory.mktemp("model"), size=70, tiny=True)
+    return folder

@@ -20,7 +20,7 @@ from framepipe.catalog.mix import in_set, mix_catalogs
 from framepipe.catalog.rigid import unknown
 from framepipe.catalog.sequences import Sequence, find_sequences, without_absent
 from framepipe.catalog.source import Source
-from framepipe.catalog.units import stated_unit
+from framepipe.catalog.units import meaning_of
 from framepipe.config.schema import Config
 from framepipe.errors import ConfigError, Error, PairingError
 
@@ -82,22 +82,25 @@ def _build(config: Config, findings: Findings) -> Catalog | None:
 
 def assemble(sequences: list[Sequence], config: Config, findings: Findings, read: Readers) -> Catalog | None:
     """The sequences' slices as one table, with their cameras."""
-    taken = slice(config.start, config.stop, config.step)
+    taken = [_taken(sequence, config, findings) for sequence in sequences]
     sizes = [len(sequence.rows["img"]) for sequence in sequences]
-    kept = [n for n, size in enumerate(sizes) if range(size)[taken]]
+    kept = [n for n, size in enumerate(sizes) if range(size)[taken[n]]]
     if not kept:
         if any(sizes):
-            keys = f"start: {config.start}, stop: {config.stop}".replace("None", "null")
+            names = (
+                f"{key}_s" if getattr(config, f"{key}_s") is not None else key for key in ("start", "stop")
+            )
+            keys = ", ".join(f"{name}: {getattr(config, name)}" for name in names).replace("None", "null")
             findings.fault(ConfigError(f"{keys} leave none of {max(sizes):,} samples", "Widen the slice."))
         elif not findings.faults:
             findings.fault(PairingError("No image has a frame in every stream", *findings.warnings[:3]))
         return None
-    sequences = [sequences[n] for n in kept]
-    units = {}
+    sequences, taken = [sequences[n] for n in kept], [taken[n] for n in kept]
+    meanings = {}
     for name, stream in config.streams.items():
-        if stream.units_per_meter == "file":
+        if stream.kind == "depth":
             try:
-                units[name] = stated_unit([sequence.listings[name] for sequence in sequences], stream)
+                meanings[name] = meaning_of([each.listings[name] for each in sequences], stream, findings)
             except Error as error:
                 findings.fault(error)
                 return None
@@ -108,10 +111,10 @@ def assemble(sequences: list[Sequence], config: Config, findings: Findings, read
     if config.camera.poses:
         for n, sequence in enumerate(sequences):
             with findings.noting():
-                posed[n] = poses_of(sequence, taken, config.camera.poses, config.pair, findings, read)
+                posed[n] = poses_of(sequence, taken[n], config.camera.poses, config.pair, findings, read)
     sequences = [
-        replace(sequence, rows={name: frames[taken] for name, frames in sequence.rows.items()})
-        for sequence in sequences
+        replace(sequence, rows={name: frames[part] for name, frames in sequence.rows.items()})
+        for sequence, part in zip(sequences, taken, strict=True)
     ]
     sizes = [len(sequence.rows["img"]) for sequence in sequences]
     poses, pose_valid = _poses(posed, sizes)
@@ -137,7 +140,7 @@ def assemble(sequences: list[Sequence], config: Config, findings: Findings, read
         intrinsics=intrinsics,
         poses=poses,
         pose_valid=pose_valid,
-        units=units,
+        meanings=meanings,
         frame_intrinsics=frame_intrinsics,
         lenses=without_needless(lenses),
     )
@@ -237,6 +240,20 @@ def _frames(sequences: list[Sequence], name: str) -> NDArray[np.int64]:
         [np.where(run == ABSENT, ABSENT, run + first) for run, first in zip(runs, firsts, strict=False)],
         dtype=np.int64,
     )
+
+
+def _taken(sequence: Sequence, config: Config, findings: Findings) -> slice:
+    start, stop = config.start, config.stop
+    if (config.start_s is not None or config.stop_s is not None) and len(sequence.rows["img"]):
+        if np.isnan(times := _timestamps(sequence, config)).any():
+            fault = f"A time range is set, but the frames of '{sequence.name}' have no timestamps."
+            findings.fault(ConfigError(fault, "Count frames with the keys start and stop instead."))
+            return slice(None)
+        # A clock that jumps back stands still. Matroska rounds times to milliseconds.
+        elapsed = np.diff(times, prepend=times[0]).clip(0).cumsum() + 0.0005
+        start = start if config.start_s is None else int(elapsed.searchsorted(config.start_s))
+        stop = stop if config.stop_s is None else int(elapsed.searchsorted(config.stop_s))
+    return slice(start, stop, config.step)
 
 
 def _timestamps(sequence: Sequence, config: Config) -> NDArray[np.float64]:

@@ -13,6 +13,7 @@ from framepipe import storage
 from framepipe.catalog.lenses import fitted
 from framepipe.catalog.names import distinctive
 from framepipe.catalog.source import Source, span_of
+from framepipe.catalog.units import Meaning
 from framepipe.config.schema import Config, Data
 from framepipe.errors import ConfigError
 
@@ -45,8 +46,8 @@ class Catalog:
 
     Cameras from `camera.path` have `size` and `depth_size` too: the width and height that they are for.
     """
-    units: dict[str, float] | None = None
-    """By stream name, what `units_per_meter: file` stands for."""
+    meanings: dict[str, Meaning] | None = None
+    """By name, what each depth stream's values are."""
     labels: dict[str, NDArray[Any]] | None = None
     """By a list's column, each row's number or text."""
     sets: dict[str, "Catalog"] | None = None
@@ -101,12 +102,13 @@ class Catalog:
         )
 
     def narrowed(self, config: _Data) -> _Data:
-        """`config` without the optional streams that are not there, and with the units that files state."""
+        """`config` without the optional streams that are not there, and with what its files note."""
         if self.sets and isinstance(config, Config):
             return cast(_Data, config.with_sets([self.sets[each.name].narrowed(each) for each in config.mix]))
-        for name, unit in (self.units or {}).items():
-            if name in config.streams and config.streams[name].units_per_meter == "file":
-                stream = config.streams[name].model_copy(update={"units_per_meter": unit})
+        for name, meaning in (self.meanings or {}).items():
+            stream = config.streams.get(name)
+            if stream and meaning.keys and (stream.units_per_meter == "file" or stream.relative):
+                stream = stream.model_copy(update=meaning.keys)
                 update = {"depth": stream} if name == "depth" else {"extra": config.extra | {name: stream}}
                 config = config.model_copy(update=update)
         extra = {

@@ -11,6 +11,7 @@ from framepipe.cli.init import init
 from framepipe.cli.preview import preview
 from framepipe.cli.reference import preset, schema
 from framepipe.cli.run import RunCommand, run
+from framepipe.cli.stereo import stereo
 
 app = typer.Typer(
     add_completion=False,
@@ -24,6 +25,7 @@ app.command()(init)
 app.command()(check)
 app.command()(preview)
 app.command(cls=RunCommand)(run)
+app.command()(stereo)
 app.command()(doctor)
 app.command()(preset)
 app.command()(schema)

@@ -65,7 +65,7 @@ def preview(
     result = survey.preview(
         config,
         os.path.expanduser(path),
-        Colorize(near=near, far=far, relative=relative),
+        Colorize(near=near, far=far, relative=relative or None),
         samples=samples,
         overlay=overlay,
         overwrite=overwrite,

@@ -11,6 +11,7 @@ from framepipe.cli.options import Depth, File, Img, Json, Preset, Root, Set, con
 from framepipe.survey.wording import counted
 
 if TYPE_CHECKING:
+    from framepipe.config.schema import Config
     from framepipe.run import Report
 
 LOCAL = "local"
@@ -53,34 +54,35 @@ def run(
     """
     config = config_from(file, img, depth, preset, root, settings)
 
-    from framepipe.run import run as run_job
     from framepipe.schedule.ranks import launched_rank
 
+    report = run_with_progress(config, resume=resume, overwrite=overwrite, ray=ray == LOCAL or ray or False)
+    if launched_rank().rank == 0:
+        rate = report.samples / report.seconds
+        output.report({**asdict(report), "samples_per_second": rate}, report_text(report), as_json=as_json)
+
+
+def run_with_progress(config: "Config", **how: Any) -> "Report":
+    from framepipe.run import run as run_job
+
     try:
-        report = run_job(
-            config,
-            resume=resume,
-            overwrite=overwrite,
-            ray=ray == LOCAL or ray or False,
-            progress=lambda total, done: output.progress("Running", total, done=done),
+        return run_job(
+            config, progress=lambda total, done: output.progress("Running", total, done=done), **how
         )
     except KeyboardInterrupt:
         if config.output:
             output.note("Stopped. Finished work is kept: run again with --resume.")
         raise
-    if launched_rank().rank == 0:
-        rate = report.samples / report.seconds
-        output.report({**asdict(report), "samples_per_second": rate}, _text(report, rate), as_json=as_json)
 
 
-def _text(report: "Report", rate: float) -> str:
+def report_text(report: "Report") -> str:
     lines = []
     if report.already_done:
         lines.append(f"{report.already_done:,} samples were done already.")
     if report.device:
         lines.append(
             f"{counted(report.samples, 'sample')} in {report.seconds:.1f} s on {report.device}:"
-            f" {rate:,.1f} a second"
+            f" {report.samples / report.seconds:,.1f} a second"
         )
     for name, shape in report.shapes.items():
         decoders = ", ".join(

@@ -14,7 +14,8 @@ from framepipe.config.scalars import FrameRate
 from framepipe.errors import OutputError
 from framepipe.storage.paths import join, normal, origin, without_secret
 
-BUILT_IN = ("colorize", "normals", "points", "stereo")
+DEFAULT_MODEL = "depth-anything/Depth-Anything-V2-Small-hf"
+BUILT_IN = ("colorize", "estimate_depth", "normals", "points", "stereo")
 PLACEHOLDERS = ("name", "index", "sequence")
 VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv")
 SUFFIXES = (".png", ".jpg", ".jpeg", ".exr", ".npy", ".ply", *VIDEO_SUFFIXES)
@@ -193,12 +194,20 @@ def resolve_paths(keys: Mapping[str, Any], folder: str) -> dict[str, Any]:
 
 def _resolve_step(step: Any, folder: str) -> Any:
     if isinstance(step, Mapping):
-        return {_resolve_step(use, folder): options for use, options in step.items()}
+        return {_resolve_step(use, folder): _resolve_model(use, each, folder) for use, each in step.items()}
     if isinstance(step, str):
         file, _, name = step.rpartition(":")
         if file.endswith(".py"):
             return f"{os.path.abspath(os.path.join(folder, os.path.expanduser(file)))}:{name}"
     return step
+
+
+def _resolve_model(use: Any, options: Any, folder: str) -> Any:
+    model = options.get("model") if use == "estimate_depth" and isinstance(options, Mapping) else None
+    if not isinstance(model, str | os.PathLike):
+        return options
+    path = os.path.abspath(os.path.join(folder, os.path.expanduser(model)))
+    return {**options, "model": path if model and os.path.isdir(path) else os.fspath(model)}
 
 
 def _resolve_output(output: Any, folder: str) -> Any:

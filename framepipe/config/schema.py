@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
@@ -23,6 +23,7 @@ RESERVED_NAMES = frozenset(
     | {"intrinsics", "pose", "pose_valid", "extra", "to"}
 )
 _STATE_THE_UNIT = "set depth.units_per_meter, to 1 if it holds metres already"
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Window(Model):
@@ -78,6 +79,10 @@ class Data(Model):
     """The first of each sequence's samples to take. A negative number counts from the end."""
     stop: Integer | None = None
     """The sample of each sequence to stop before. A negative number counts from the end."""
+    start_s: Seconds | None = None
+    """In place of `start`: seconds from each sequence's first frame. Needs timestamps."""
+    stop_s: Seconds | None = None
+    """In place of `stop`, likewise."""
     step: Count = 1
     """Take every n-th sample of each sequence."""
 
@@ -97,6 +102,14 @@ class Data(Model):
         if isinstance(version, int) and version > 1:
             raise ValueError("is newer than this framepipe, which reads version 1; upgrade framepipe")
         return 1 if version == "1" else version
+
+    @field_validator("start_s", "stop_s")
+    @classmethod
+    def _one_way_to_cut(cls, seconds: float | None, info: ValidationInfo) -> float | None:
+        key = str(info.field_name).removesuffix("_s")
+        if seconds is not None and info.data.get(key) is not None:
+            raise ValueError(f"is set beside {key}; keep one of the two")
+        return seconds
 
     @field_validator("root")
     @classmethod

@@ -9,6 +9,8 @@ from framepipe.config.model import Model
 from framepipe.config.shorthand import Shorthand
 
 Kind = Literal["image", "depth", "flow", "mask"]
+DepthKind = Literal["distance", "relative", "relative_codes"]
+"""In relative depth larger is nearer; `relative_codes` is that as a picture or video stores it."""
 DecoderName = Literal[
     "auto", "cpu", "gpu", "opencv", "pyav", "array", "dali", "nvimgcodec", "nvdec", "cuda_png", "cuda_array",
     "ros",
@@ -36,6 +38,8 @@ _DTYPES: dict[Kind, tuple[str, ...]] = {
 }
 _KINDS_OF_KEY: dict[str, tuple[Kind, ...]] = {
     "units_per_meter": ("depth",),
+    "relative": ("depth",),
+    "tone_map": ("image",),
     "min": ("depth",),
     "max": ("depth",),
     "invalid": ("depth", "flow", "mask"),
@@ -59,6 +63,8 @@ class Stream(Model):
     """The stored value of one metre: 1000 for millimetres, or `file` for what it states. Else as stored."""
     measures: Literal["z", "ray"] = "z"
     """What the files hold: z, or the distance along each pixel's ray, which the intrinsics turn into z."""
+    relative: bool | None = None
+    """Whether larger depth is nearer. `true` also applies the range that a file notes."""
     invalid: _Values | None = None
     """Stored values that mean no measurement. By default [0] once `units_per_meter` is set, else none."""
     min: Finite | None = None
@@ -75,6 +81,8 @@ class Stream(Model):
     """A video's colour matrix, in place of its tag."""
     range: Literal["limited", "full"] | None = None
     """A video's range, in place of its tag. For depth, `full` keeps the stored codes."""
+    tone_map: bool | None = None
+    """Turn PQ and HLG video into ordinary BT.709 pictures. Other frames are left as they are."""
     region: Literal["left", "right", "top", "bottom"] | tuple[_Index, _Index, _Length, _Length] | None = None
     """The part of the upright frame to read: a half, or [x, y, width, height]."""
     track: _Index | _Name | None = None
@@ -116,6 +124,9 @@ class Stream(Model):
     def _agrees_with_itself(self) -> "Stream":
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError(f"min is {self.min}, above max {self.max}, so no depth would be valid")
+        if self.relative and self.in_meters:
+            cause = "units_per_meter" if self.units_per_meter else "its encoding"
+            raise ValueError(f"relative is true, but {cause} gives metres; remove one of the two")
         fractional = self.units_per_meter or (self.encoding and not isinstance(self.encoding, RotatedBits))
         if fractional and self.dtype and self.dtype not in _FLOATS:
             cause = "units_per_meter" if self.units_per_meter else "encoding"

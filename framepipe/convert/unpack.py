@@ -12,6 +12,7 @@ from framepipe.convert.arithmetic import widen
 from framepipe.convert.geometry import Turn, cut_region
 from framepipe.convert.refusal import Refusal, describe
 from framepipe.convert.rule import full_range
+from framepipe.convert.tone_map import tone_map
 from framepipe.decode.block import Block
 
 Faults = dict[int, str]
@@ -55,6 +56,10 @@ def _unpack(block: Block, stream: Stream) -> tuple[Block, Faults]:
         block = _one_channel(block, stream.channel)
     if stream.kind == "image":
         block = _image(block)
+        if stream.tone_map and block.hdr and block.bits:
+            bits = 8 if stream.dtype in (None, "uint8") else 16
+            pixels = tone_map(block.pixels.expand(-1, 3, -1, -1), block.bits, block.hdr, bits)
+            block = replace(block, pixels=pixels, bits=bits, hdr=None)
         faults = {**_unscaled_rows(block, stream), **faults}
     elif stream.kind == "flow":
         block = _flow(block, stream)
@@ -70,9 +75,8 @@ def _unpack(block: Block, stream: Stream) -> tuple[Block, Faults]:
 def _from_yuv(block: Block, stream: Stream) -> tuple[Block, Faults]:
     wants_luma = stream.channel in ("Y", "y") or (stream.channel is None and stream.kind in ("depth", "mask"))
     if not wants_luma:
-        return yuv.to_rgb(
-            block, stream, deep=stream.kind != "image" or stream.dtype not in (None, "uint8")
-        ), {}
+        in_bytes = stream.kind == "image" and stream.dtype in (None, "uint8")
+        return yuv.to_rgb(block, stream, deep=not in_bytes or bool(stream.tone_map and block.hdr)), {}
     luma, faults = yuv.to_luma(block, stream)
     if stream.kind != "depth" and luma.limited:
         codes = full_range(luma).pixels.round().int().to(luma.pixels.dtype)

@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from framepipe.catalog.video.hdr import Hdr
+
 MAX_PIXELS = 1 << 28
 """Per frame: twice a 16K picture. A header that claims more is refused before anything is allocated."""
 MAX_FRAME_BYTES = 1 << 30
@@ -44,6 +46,8 @@ class Block:
     """`[N,2]` float64: the lowest and highest value, where a frame states them; else NaN."""
     limited: bool = False
     """Whether the pixels are limited-range luma, which is widened only on delivery: codes are compact."""
+    hdr: Hdr | None = None
+    """Set for PQ and HLG video."""
     handed_to: int | None = field(default=None, init=False)
     """The consumer's CUDA stream that last took it over."""
 

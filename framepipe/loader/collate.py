@@ -36,6 +36,9 @@ class Collator:
         }
         self._with_gaps = {name for name, frames in catalog.frames.items() if (frames == ABSENT).any()}
         self._rays_to_z = RaysToZ(config)
+        self._kinds = {name: each.kind for name, each in (catalog.meanings or {}).items() if each.kind}
+        videos = {} if config.img.tone_map else catalog.sources["img"].videos
+        self._hdr = {file: index.hdr for file, index in videos.items() if index.hdr}
         self._transforms = Transforms(config, device)
 
     def __call__(self, samples: Samples, epoch: int) -> Batch:
@@ -100,6 +103,11 @@ class Collator:
         batch = Batch(
             img, depth, samples.files, valid, index, timestamp, repeated, samples.sequences, extra=extra
         )
+        if self._kinds:
+            batch.depth_kinds = self._kinds
+        if self._hdr:
+            files, _ = catalog.sources["img"].locate(catalog.frames["img"][samples.rows[:, 0]])
+            batch.hdr = [self._hdr.get(file) for file in files.tolist()]
         if self._windowed:
             batch.padded = self._upload(samples.padded)
         if catalog.labels:

@@ -5,11 +5,13 @@ Each built-in one is a class that takes its options, over a function on plain te
 
 from framepipe.process.colormap import Colorize, colorize
 from framepipe.process.depth import depth_range
+from framepipe.process.estimate import EstimateDepth
 from framepipe.process.geometry import Normals, Points, normals, points
 from framepipe.process.parallax import Stereo, stereo
 
 __all__ = [
     "Colorize",
+    "EstimateDepth",
     "Normals",
     "Points",
     "Stereo",

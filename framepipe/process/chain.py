@@ -3,7 +3,6 @@
 import hashlib
 import inspect
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields
 from difflib import get_close_matches
@@ -18,13 +17,20 @@ from framepipe.config.output import split_step
 from framepipe.config.schema import Config
 from framepipe.errors import ConfigError, Error
 from framepipe.process.colormap import Colorize
+from framepipe.process.estimate import EstimateDepth
 from framepipe.process.geometry import Normals, Points
+from framepipe.process.kinds import Kinds
 from framepipe.process.parallax import Stereo
 from framepipe.process.user_code import find, source_file
 from framepipe.transforms.join import first_file
 
-BUILT_IN: dict[str, Any] = {"colorize": Colorize, "normals": Normals, "points": Points, "stereo": Stereo}
-_METRIC_ENCODINGS = ("disparity", "log")
+BUILT_IN: dict[str, Any] = {
+    "colorize": Colorize,
+    "estimate_depth": EstimateDepth,
+    "normals": Normals,
+    "points": Points,
+    "stereo": Stereo,
+}
 _IDENTITY = ("file", "index", "sequence", "repeated")
 
 
@@ -32,7 +38,8 @@ class Chain:
     """A pipeline's processors, ready to run on `device`."""
 
     def __init__(self, config: Config, device: torch.device) -> None:
-        self._steps = [_Step(*split_step(step), config, device) for step in config.process]
+        kinds = Kinds()
+        self._steps = [_Step(*split_step(step), kinds, device) for step in config.process]
 
     def __call__(self, batch: Batch) -> Batch:
         return _apply(self._steps, batch)
@@ -40,13 +47,14 @@ class Chain:
     def calibrate(self, samples: Callable[[], Iterable[Batch]]) -> None:
         """Show each processor that has a `calibrate` method some samples, as they would reach it."""
 
-        def processed(steps: list[_Step]) -> Iterator[Batch]:
+        def processed(place: int) -> Iterator[Batch]:
             for batch in samples():
-                yield _apply(steps, batch)
+                self._steps[place].prepare(_apply(self._steps[:place], batch))
+                yield batch
 
         for place, step in enumerate(self._steps):
             if hasattr(step.processor, "calibrate"):
-                step.processor.calibrate(processed(self._steps[:place]))
+                step.processor.calibrate(processed(place))
 
 
 def describe_steps(config: Config) -> list[dict[str, Any]]:
@@ -62,11 +70,11 @@ def describe_steps(config: Config) -> list[dict[str, Any]]:
 
 
 class _Step:
-    def __init__(self, use: Any, options: dict[str, Any], config: Config, device: torch.device) -> None:
-        self.name, self._options = _name(use), {}
-        if isinstance(use, str) and use in BUILT_IN:
-            self.processor = BUILT_IN[use](**_built_in_options(use, options, config))
-            return
+    def __init__(self, use: Any, options: dict[str, Any], kinds: Kinds, device: torch.device) -> None:
+        self.name, self._options, self._kinds = _name(use), {}, kinds
+        self._is_built_in = isinstance(use, str) and use in BUILT_IN
+        if self._is_built_in:
+            use, options = BUILT_IN[use], _built_in_options(use, options)
         self.processor = find(use) if isinstance(use, str) else use
         if inspect.isclass(self.processor):
             if "device" in _parameters(self.processor):
@@ -78,6 +86,15 @@ class _Step:
         self._check_call(None, **self._options)
 
     def __call__(self, batch: Batch) -> None:
+        self.prepare(batch)
+        with self._kinds.following(batch, self.processor, self.name):
+            self._run(batch)
+
+    def prepare(self, batch: Batch) -> None:
+        if self._is_built_in:
+            self._kinds.tell(self.processor, self.name, batch)
+
+    def _run(self, batch: Batch) -> None:
         try:
             result = self.processor(batch, **self._options)
         except Error:
@@ -133,7 +150,7 @@ def _validity(new: Tensor, mask: Tensor | None) -> Tensor | None:
     return mask | (new != 0).any(-3, keepdim=True).to(mask.device)
 
 
-def _built_in_options(name: str, options: dict[str, Any], config: Config) -> dict[str, Any]:
+def _built_in_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
     known = [each.name for each in fields(BUILT_IN[name])]
     types, checked = get_type_hints(BUILT_IN[name]), {}
     for key, value in options.items():
@@ -146,26 +163,7 @@ def _built_in_options(name: str, options: dict[str, Any], config: Config) -> dic
             )
         except ValidationError as error:
             raise ConfigError(f"The {key} of {name} is {value!r}.", f"{error.errors()[0]['msg']}.") from None
-    stream = config.streams.get(checked.get("field", "depth"))
-    metric = stream and (
-        stream.units_per_meter or (stream.encoding and stream.encoding.name in _METRIC_ENCODINGS)
-    )
-    if "relative" in known and "relative" not in checked and not metric and "baseline" not in checked:
-        checked["relative"] = _guess_relative(name, checked)
-    if name == "points" and stream and not metric:
-        warnings.warn("points takes depth as metres, since no units_per_meter is set.", stacklevel=1)
     return checked
-
-
-def _guess_relative(name: str, options: dict[str, Any]) -> bool:
-    if options.get("near") is not None and options.get("far") is not None:
-        return bool(options["near"] > options["far"])
-    warnings.warn(
-        f"Depth has no unit, so {name} takes it as relative: larger is nearer. If it is a distance, set"
-        f" depth.units_per_meter; or state the option relative of {name}.",
-        stacklevel=1,
-    )
-    return True
 
 
 def _parameters(function: Any) -> Iterable[str]:

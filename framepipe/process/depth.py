@@ -1,7 +1,9 @@
 """What the built-in processors share: finding a batch's depth, and one range for all of it."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
 
 import numpy as np
 import torch
@@ -68,21 +70,48 @@ class Ranged:
     near: float | None = None
     far: float | None = None
     """The ends of the range, in the depth's own values. What is left out is measured once."""
-    relative: bool = False
-    """Whether larger values are nearer, as most monocular models give them."""
+    relative: bool | None = None
+    """Whether larger values are nearer, as most monocular models give them. By default the batch says."""
     field: str = "depth"
+
+    def __post_init__(self) -> None:
+        """Refuse options that do not go together. This runs again once `relative` is known."""
+
+    def settle(self, batch: Batch, guess: bool | None = None) -> None:
+        """Take `relative` from the batch, unless it is set. `guess` is for a batch that does not say."""
+        if self.relative is not None:
+            return
+        kind = batch.depth_kinds.get(self.field)
+        if kind is None and guess is None and self.needs_direction:
+            warnings.warn(
+                f"{self.field!r} has no unit, so {type(self).__name__} takes it as a distance: smaller is"
+                " nearer. If it is relative, as most models give it, near and far are swapped. State"
+                " relative=True or False.",
+                stacklevel=1,
+            )
+        self.relative = bool(guess) if kind is None else kind != "distance"
+        self.__post_init__()
+
+    @property
+    def needs_direction(self) -> bool:
+        """Whether the other options leave it open which end is near."""
+        return (self.near is None or self.far is None) and getattr(self, "baseline", None) is None
 
     def calibrate(self, batches: Iterable[Batch]) -> None:
         """Measure the missing ends of the range on these batches."""
         if self.near is not None and self.far is not None:
             return
-        low, high = depth_range(self._measurements(batches), relative=self.relative)
+        rest = iter(batches)
+        if first := list(islice(rest, 1)):
+            self.settle(first[0])
+        low, high = depth_range(self._measurements(chain(first, rest)), relative=bool(self.relative))
         near, far = (high, low) if self.relative else (low, high)
         self.near = near if self.near is None else self.near
         self.far = far if self.far is None else self.far
 
     def span(self, batch: Batch) -> tuple[float, float]:
         """`near` and `far`. Without `calibrate`, the first frame ever seen sets them."""
+        self.settle(batch)
         if self.near is None or self.far is None:
             depth, valid = (each[:1] for each in depth_of(batch, self.field))
             first = Batch(batch.img[:1])

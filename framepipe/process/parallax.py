@@ -57,12 +57,14 @@ class Stereo(Ranged):
             raise ConfigError(
                 "The baseline of stereo needs metric depth.", "For relative depth, set strength."
             )
-        distances = {"near": self.near, "far": self.far, "screen": self.screen} if not self.relative else {}
+        distances = {"near": self.near, "far": self.far, "screen": self.screen}
+        distances = distances if self.relative is False else {}
         for name, value in {"strength": self.strength, "baseline": self.baseline, **distances}.items():
             if value is not None and not value > 0:
                 raise ConfigError(f"The {name} of stereo is {value}.", "It must be above 0.")
 
     def __call__(self, batch: Batch) -> dict[str, Tensor]:
+        self.settle(batch)
         depth, valid = stored_depth(batch, self.field)
         mapping = self._scaled(batch) if self.baseline is None else self._true(batch)
         return {"stereo": _views(batch.img, depth, valid, mapping, not self.relative, self.layout, self.bits)}

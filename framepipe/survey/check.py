@@ -97,7 +97,7 @@ class _Inspection:
     def __init__(self, config: Config, catalog: Catalog, report: Report) -> None:
         self._config, self._catalog, self._report = config, catalog, report
         self._depths = {
-            name: DepthHealth(name, stream)
+            name: DepthHealth(name, stream, (catalog.meanings or {})[name])
             for name, stream in config.streams.items()
             if stream.kind == "depth"
         }

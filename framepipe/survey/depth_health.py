@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from framepipe.catalog.patterns import some
+from framepipe.catalog.units import Meaning
 from framepipe.config.stream import Stream
 from framepipe.survey.stored import Stored
 
@@ -33,11 +34,13 @@ class DepthSummary:
     """The share of all pixels that are invalid."""
     zeros: float
     """The share that are 0 and valid, as they are until a unit or `invalid` is set."""
+    relative: bool = False
 
     def __str__(self) -> str:
         if math.isnan(self.median):
             return "no valid pixel"
-        unit = "m" if self.metres else "as stored (no unit is set)"
+        otherwise = "(relative: larger is nearer)" if self.relative else "as stored (no unit is set)"
+        unit = "m" if self.metres else otherwise
         span = f"{self.min:.5g} to {self.max:.5g} {unit}, median {self.median:.5g}"
         zeros = f", and {self.zeros:.1%} zeros that count as values" if self.zeros > 0.001 else ""
         return f"{span}; {self.holes:.1%} holes{zeros}"
@@ -46,10 +49,11 @@ class DepthSummary:
 class DepthHealth:
     """Takes a stream's frames one at a time, and keeps a few numbers for each."""
 
-    def __init__(self, name: str, stream: Stream) -> None:
+    def __init__(self, name: str, stream: Stream, meaning: Meaning) -> None:
+        self._note, self._relative = meaning.note, meaning.is_relative
         self._key = name if name == "depth" else f"extra.{name}"
         self._stream = stream
-        self._metres = stream.in_meters
+        self._metres = stream.in_meters and not self._relative
         self._pixels = self._valid = self._zeros = 0
         self._low, self._high = math.inf, -math.inf
         self._medians: list[float] = []
@@ -73,16 +77,29 @@ class DepthHealth:
 
     def summary(self) -> DepthSummary:
         span = (self._low, float(np.median(self._medians)), self._high) if self._medians else (math.nan,) * 3
-        return DepthSummary(*span, self._metres, 1 - self._valid / self._pixels, self._zeros / self._pixels)
+        shares = 1 - self._valid / self._pixels, self._zeros / self._pixels
+        return DepthSummary(*span, self._metres, *shares, self._relative)
 
     def warnings(self, stored: Stored) -> Iterator[str]:
         if self._empty:
             frames = f"{len(self._empty):,} of {len(self._empty) + len(self._medians):,} frames read"
             yield f"{self._key} is empty in {frames}: {some(self._empty)}"
         if self._medians:
-            for warning in (self._unit(), self._marker(stored), self._precision(stored)):
+            for warning in (self._noted(), self._unit(), self._marker(stored), self._precision(stored)):
                 if warning:
                     yield f"{self._key} {warning}"
+
+    def _noted(self) -> str | None:
+        stream, unit = self._stream, self._note.unit
+        if self._note.relative and not (stream.encoding or stream.units_per_meter):
+            return f"is relative, and its files note a range.\n  To apply it, set {self._key}.relative: true"
+        if unit and stream.units_per_meter != unit and not (stream.encoding or stream.relative):
+            how = f"at {stream.units_per_meter:g}" if stream.units_per_meter else "as stored"
+            return (
+                f"is read {how}, but its files note {unit:g} units per metre.\n"
+                f"  To go by them, set {self._key}.units_per_meter: file"
+            )
+        return None
 
     def _unit(self) -> str | None:
         summary, (least, most) = self.summary(), PLAUSIBLE_METRES

@@ -103,8 +103,10 @@ def _streams(layout: Layout, draft: Draft) -> list[str]:
             "None was found. Give its path, and a region or channel if it is part of the colour files."
         )
         return [*lines, "", _comment(draft.unknown["depth"]), "# depth: depth"]
-    if depth.unit:
-        stated = f"  units_per_meter: file  # It states {depth.unit:g}."
+    if depth.note.relative:
+        return [*lines, "", *_stream("depth", depth, root), "  relative: true  # The files note its range."]
+    if depth.note.unit:
+        stated = f"  units_per_meter: file  # It states {depth.note.unit:g}."
         return [*lines, "", *_stream("depth", depth, root), stated]
     low, high = depth.values or (0, 0)
     unit = (

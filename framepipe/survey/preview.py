@@ -60,6 +60,8 @@ def preview(
         if overlay and not pipe.config.depth:
             raise ConfigError("--overlay lays depth over colour, but there is no depth.", "Give --depth too.")
         if pipe.config.depth:
+            meaning = (pipe.catalog.meanings or {}).get("depth")
+            colours.relative = colours.relative or bool(meaning and meaning.is_relative)
             colours.calibrate(pipe.batches(spread(len(pipe), _RANGE_SAMPLES)))
         is_video = suffix in VIDEO_SUFFIXES
         rows = spread(len(pipe), samples or (len(pipe) if is_video else SHEET_SAMPLES))

@@ -13,11 +13,11 @@ import torch
 
 from framepipe import storage
 from framepipe.catalog import hdf5
+from framepipe.catalog.depth_notes import Note, note_of
 from framepipe.catalog.listing import is_frame, media_of
 from framepipe.catalog.names import natural_order
 from framepipe.catalog.patterns import scan
 from framepipe.catalog.recording.cache import load_recording
-from framepipe.catalog.recording.calibration import units_per_meter_of
 from framepipe.catalog.source import Media
 from framepipe.catalog.stacks import READ_ERRORS, STACK_SUFFIXES, stack_length
 from framepipe.catalog.video.cache import load_index
@@ -61,8 +61,7 @@ class Series:
     bits: int = 0
     values: tuple[float, float] | None = None
     """For depth, the least and greatest in one frame, apart from 0."""
-    unit: float | None = None
-    """The stored value of one metre, where the files state it."""
+    note: Note = Note()  # noqa: RUF009
 
     @property
     def track_key(self) -> str:
@@ -197,8 +196,8 @@ def _judge(top: str, folder: str, pattern: str, names: list[str], track: str | i
         role = "img"
     note = ", which looks colour-mapped or packed" if name_says == "depth" and values is None else ""
     frames = length if len(names) == 1 else len(names)
-    unit = units_per_meter_of(os.path.join(folder, name), track) if media == Media.RECORDING else None
-    found = f"{stored}{note}", stored.bits, values, unit
+    noted = note_of(os.path.join(folder, name), media, track)
+    found = f"{stored}{note}", stored.bits, values, noted
     return Series(folder, pattern, track, frames, media, role, role == name_says, *found)
 
 

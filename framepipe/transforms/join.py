@@ -10,12 +10,19 @@ from torch import Tensor
 from framepipe.batch import FIELDS, Batch
 from framepipe.errors import DecodeError
 
+_MAY_DIFFER = ("depth_kinds", "hdr")
+"""Between the sets of a mix."""
+
 
 def join(parts: list[Batch]) -> Batch:
     """One batch of all the parts' samples, or a `DecodeError` if their sizes differ."""
     if len(parts) == 1:
         return parts[0]
-    fields = {name: _joined(name, parts, getattr) for name in FIELDS}
+    fields = {name: _joined(name, parts, getattr) for name in FIELDS if name not in _MAY_DIFFER}
+    kinds = parts[0].depth_kinds.items()
+    fields["depth_kinds"] = dict(each for each in kinds if all(each in p.depth_kinds.items() for p in parts))
+    if any(part.hdr for part in parts):
+        fields["hdr"] = [each for part in parts for each in part.hdr or [None] * len(part.img)]
     return Batch(**fields, extra={name: _joined(name, parts, getitem) for name in parts[0].extra})
 
 

@@ -95,6 +95,9 @@ def display_of(video: str, config: Config | None) -> Display:
         next((code for code in primaries if code in _PRIMARIES), unknown),
         next((code for code in transfer if code in _TRANSFERS), unknown),
     )
+    if img.tone_map and index.hdr:
+        colour = Colour()
+        side_data = {name: data for name, data in side_data.items() if name not in _DYNAMIC_HDR}
     if colour.hdr:
         mastering, light = side_data.get("MASTERING_DISPLAY_METADATA"), side_data.get("CONTENT_LIGHT_LEVEL")
         colour = replace(

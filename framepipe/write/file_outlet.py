@@ -11,7 +11,7 @@ from framepipe.write.background import Background, Staged
 from framepipe.write.cuda_stills.strips import Strips
 from framepipe.write.format import Format
 from framepipe.write.outlets import first_files
-from framepipe.write.stills import EncodedOnGpu, Picture
+from framepipe.write.stills import EncodedOnGpu, Picture, finish_files
 
 Done = Callable[[dict[int, int]], None]
 """Told the rows whose files have appeared, with each file's size."""
@@ -50,7 +50,7 @@ class FileOutlet:
         done({row: size})
 
     def _fetch(self, strips: Strips, staged: Staged, paths: Mapping[int, str], done: Done) -> None:
-        files = strips.files(*staged.arrays(paths))
+        files = finish_files(strips, *staged.arrays(paths))
         cost = sum(map(len, files))
         self._background.submit(self._pool, cost, self._write, dict(enumerate(files)), paths, done)
 

@@ -212,7 +212,7 @@ class _Cut:
 def _skipped_frames(timeline: Timeline, config: Config | None) -> float:
     """The seconds of a folder of frames that `start` passes over."""
     if not (config and config.start):
-        return 0.0
+        return (config.start_s or 0.0) if config else 0.0
     if config.start < 0:
         raise ConfigError(
             f"start is {config.start}, so the frames cannot be lined up with the file that audio names.",

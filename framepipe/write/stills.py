@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from framepipe.batch import Batch
@@ -15,6 +17,7 @@ from framepipe.device.kernels import Kernels, load_kernels
 from framepipe.errors import ConfigError, DeviceError, OutputError
 from framepipe.write.cuda_stills import jpeg, png
 from framepipe.write.cuda_stills.strips import Strips
+from framepipe.write.depth_codes import is_relative, pack_with_ranges
 from framepipe.write.format import Format
 from framepipe.write.packing import (
     Frame,
@@ -24,14 +27,25 @@ from framepipe.write.packing import (
     pack_codes,
     pack_picture,
 )
-from framepipe.write.png_file import encode_png, png_header
+from framepipe.write.png_file import NOTES_AT, encode_png, png_header, range_note, unit_note
 
 
 @dataclass(kw_only=True)
 class EncodedOnGpu(Packed):
-    """Its one tensor is what `strips.files` needs."""
+    """Its tensors are what `finish_files` needs."""
 
     strips: Strips
+
+
+def finish_files(
+    strips: Strips, sums: NDArray[np.int64], ranges: NDArray[np.float64] | None = None
+) -> list[NDArray[np.uint8]]:
+    """Bring files to the host, and fill in the range of each that has left room for one."""
+    files = strips.files(sums)
+    for file, ends in zip(files, () if ranges is None else ranges.tolist(), strict=False):
+        note = range_note(ends)
+        file[NOTES_AT : NOTES_AT + len(note)] = np.frombuffer(note, np.uint8)
+    return files
 
 
 class Picture(Format):
@@ -55,14 +69,22 @@ class Png(Picture):
         frames = self._frames(batch, (1, 3, 4), ".png", 1_000_000)  # libpng reads no more
         unit = self.output.units_per_meter
         deep = unit or is_measurement(frames) or frames.dtype == torch.uint16
-        pixels, checks = pack_codes(frames, unit) if deep else pack_picture(frames)
+        ranges, notes = [], unit_note(unit)
+        if deep and is_relative(batch, self.field):
+            pixels, ends, checks = pack_with_ranges(batch, self.field, frames, unit)
+            ranges, notes = [ends], range_note((0, 0))
+        else:
+            pixels, checks = pack_codes(frames, unit) if deep else pack_picture(frames)
         if kernels := kernels_for(png.SOURCE, pixels.device):
-            strips = png.encode(kernels, pixels, png_header(pixels.shape[1:], pixels.itemsize, unit))
-            return EncodedOnGpu((strips.sum_sizes(),), checks, strips=strips)
-        return Packed((pixels,), checks)
+            strips = png.encode(kernels, pixels, png_header(pixels.shape[1:], pixels.itemsize, notes))
+            return EncodedOnGpu((strips.sum_sizes(), *ranges), checks, strips=strips)
+        return Packed((pixels, *ranges), checks)
 
     def encode(self, frame: Frame) -> bytes:
-        return encode_png(frame.arrays[0], self.output.units_per_meter)
+        planes, *ends = frame.arrays
+        return encode_png(
+            planes, range_note(ends[0].tolist()) if ends else unit_note(self.output.units_per_meter)
+        )
 
 
 class Jpeg(Picture):

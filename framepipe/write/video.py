@@ -19,6 +19,7 @@ from av.container import OutputContainer
 from av.stream import Disposition
 
 from framepipe.batch import Batch
+from framepipe.catalog.depth_notes import RELATIVE_TAG, UNIT_KEY
 from framepipe.catalog.video.file import Packet, open_video
 from framepipe.config.output import Output, Preset
 from framepipe.config.schema import Config
@@ -26,6 +27,7 @@ from framepipe.device.host import usable_cores
 from framepipe.errors import ConfigError, DecodeError, DeviceError, OutputError, printable
 from framepipe.write.budget import Share, share
 from framepipe.write.containers import open_output
+from framepipe.write.depth_codes import is_relative, pack_with_tag
 from framepipe.write.display import Display
 from framepipe.write.encoders import add_encoder, ffv1, is_hevc, is_lossless, on_cpu, on_nvenc, picture_of
 from framepipe.write.film import Film, check_sound_file, plan_film
@@ -60,6 +62,7 @@ class Video(Joinable):
         self._films: dict[tuple[str, float], Film] = {}
         self._segment_frames: int | None = None
         self._gpu: int | None = None
+        self._relative_tag: str | None = None
         self._told: set[str] = set()
         if isinstance(output.audio, str):
             check_sound_file(output.audio)
@@ -92,7 +95,11 @@ class Video(Joinable):
                     f"{self.field!r} holds measurements, which take 16 bits of ffv1.",
                     "Leave out bits and encoder.",
                 )
-            codes, checks = pack_codes(frames, output.units_per_meter)
+            unit = output.units_per_meter
+            if is_relative(batch, self.field):
+                codes, self._relative_tag, checks = pack_with_tag(batch, self.field, frames, unit)
+            else:
+                codes, checks = pack_codes(frames, unit)
             return Packed((codes[:, 0],), checks)
         if output.bits == 10 and frames.dtype == torch.uint8 and rows[0].display.bits > 8:
             self._warn(
@@ -157,7 +164,8 @@ class Video(Joinable):
 
     def _join(self, path: str, segments: Sequence[str], timeline: Timeline, film: Film) -> None:
         with ExitStack() as stack:
-            first = stack.enter_context(open_video(segments[0])).streams.video[0]
+            begun = stack.enter_context(open_video(segments[0]))
+            first = begun.streams.video[0]
             container = stack.enter_context(open_output(path, self.output.suffix))
             # Without `opaque`, PyAV would open an encoder, which replaces the stream's headers.
             stream = container.add_stream_from_template(first, opaque=True)
@@ -167,8 +175,10 @@ class Video(Joinable):
             stream.time_base = time_base = Fraction(1, ticks * math.ceil(60000 / ticks))
             if first.codec_context.name == "hevc" and self.output.suffix != ".mkv":
                 stream.codec_context.codec_tag = "hvc1"  # the only tag that Apple's players take
-            if self.output.units_per_meter:
-                stream.metadata["units_per_meter"] = f"{self.output.units_per_meter:.17g}"
+            if relative := begun.metadata.get(RELATIVE_TAG.upper()):
+                stream.metadata[RELATIVE_TAG] = relative
+            elif self.output.units_per_meter:
+                stream.metadata[UNIT_KEY] = f"{self.output.units_per_meter:.17g}"
             if (matrix := self._settings[timeline.first].display.matrix) and CAN_ROTATE:
                 stream.set_display_matrix(matrix)
             # Probing decodes a frame of each segment, and only FFV1 has more than one pixel format.
@@ -199,6 +209,8 @@ class Video(Joinable):
         nvenc = not lossless and self._takes_nvenc(settings, picture.width, picture.height)
         rate = settings.version_1_rate or rate
         container.metadata["RATE"] = str(rate)
+        if self._relative_tag:  # for `join`, which may run where no frame was seen
+            container.metadata[RELATIVE_TAG.upper()] = self._relative_tag
         if not settings.version_1_rate:
             container.metadata[ENCODER_TAG] = "nvenc" if nvenc else "cpu"
         if lossless and (aspect := settings.display.pixel_aspect) != 1:

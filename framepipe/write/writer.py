@@ -75,7 +75,8 @@ class Writer:
         if self._closed:
             raise OutputError("This Writer is closed.", "Write inside its `with` block.")
         count = len(batch.img)
-        batch = replace(batch, extra=dict(batch.extra))
+        kinds = {name: kind for name, kind in batch.depth_kinds.items() if name not in fields}
+        batch = replace(batch, extra=dict(batch.extra), depth_kinds=kinds)
         for name, value in fields.items():
             batch[name] = value
         # A batch that was made by hand may have no more than its pixels.

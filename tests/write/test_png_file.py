@@ -13,4 +13,4 @@ def test_files_of_any_width_and_in_many_chunks_are_exact(channels, dtype, monkey
     rng = np.random.default_rng(channels)
     for width in (1, 2, 255, 256, 257, 512, 513, 1100):
         picture = random_picture(rng, (rng.integers(1, 6), width, channels), dtype, rng.choice(KINDS))
-        check_png(png_file.encode_png(picture.transpose(2, 0, 1), None), picture)
+        check_png(png_file.encode_png(picture.transpose(2, 0, 1)), picture)

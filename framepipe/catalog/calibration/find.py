@@ -37,14 +37,14 @@ class Found(NamedTuple):
 
 
 def cameras_of(
-    sequences: list[Sequence], taken: slice, config: Config, findings: Findings
+    sequences: list[Sequence], taken: list[slice], config: Config, findings: Findings
 ) -> list[Found] | None:
     """None if there are none, or if a sequence lacks its optional ones."""
     found, lacking = [], []
-    for sequence in sequences:
+    for sequence, part in zip(sequences, taken, strict=True):
         with findings.noting():
             if model := _model_of(sequence, config, findings.warn):
-                found.append(_rows(model, sequence, taken, config, findings))
+                found.append(_rows(model, sequence, part, config, findings))
             else:
                 lacking.append(sequence.name)
     if found and lacking:

@@ -13,6 +13,7 @@ import numpy as np
 
 from framepipe import storage, user_cache
 from framepipe.catalog.fingerprint import changed
+from framepipe.catalog.video.hdr import Hdr
 from framepipe.catalog.video.index import VideoIndex
 from framepipe.catalog.video.scan import scan
 from framepipe.errors import DecodeError
@@ -103,6 +104,7 @@ def _parse(data: bytes | None, state: object) -> VideoIndex | None:
         if stored_state != state:
             return None
         values["extradata"] = bytes.fromhex(values["extradata"])
+        values["hdr"] = values["hdr"] and Hdr(*values["hdr"])
         return VideoIndex(**values, **{name: np.load(stored, allow_pickle=False) for name in arrays})
     except (ValueError, TypeError, KeyError, EOFError):
         return None

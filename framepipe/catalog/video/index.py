@@ -6,6 +6,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from framepipe.catalog.video.hdr import Hdr
+
 LAST_RESORT_SUFFIXES = frozenset({".gif", ".vob", ".m2t", ".asf"})
 """A folder or a glob gives these only where it has nothing else: they are previews, or a copy's originals."""
 VIDEO_SUFFIXES = LAST_RESORT_SUFFIXES | frozenset(
@@ -61,6 +63,7 @@ class VideoIndex:
     """Whether a decoder remembers something through a flush, so that each start needs a new one."""
     matrix: Literal["bt601", "bt709", "bt2020"]
     full_range: bool
+    hdr: Hdr | None
     orientation: int
     """The display matrix, as an EXIF orientation."""
     checksummed: bool

@@ -17,6 +17,7 @@ from framepipe import storage
 from framepipe.catalog.video import nal
 from framepipe.catalog.video.damage import first_break, has_ffv1_checksums
 from framepipe.catalog.video.file import Packet, find_track, needs_probe, open_video, packets_of
+from framepipe.catalog.video.hdr import hdr_of
 from framepipe.catalog.video.index import HIDDEN, PACKET, VideoIndex
 from framepipe.catalog.video.keyframes import Keyframes, try_keyframes
 from framepipe.catalog.video.order import NO_TIME, ROW, Ordering, start_packets, stretches
@@ -33,7 +34,10 @@ def scan(path: str, track: int | str | None) -> VideoIndex:
     with _open(path, track) as container, storage.open_file(path) as file:
         stream = find_track(container, path, track)
         reader = _Reader(container, stream, file)
+        context = stream.codec_context
+        in_container = context.color_primaries, context.color_trc
         rows = np.fromiter(reader.rows(), ROW)
+        tags = [(context.color_primaries, context.color_trc), in_container]  # decoding put the bitstream's
         number, tick = stream.index, float(stream.time_base or 0)
         rate = float(stream.average_rate or stream.guessed_rate or 25)
         if reader.container == "mpegts":  # it flags a packet just before a join, though nothing is lost there
@@ -94,6 +98,7 @@ def scan(path: str, track: int | str | None) -> VideoIndex:
         keeps_state=doubtful or keyframes.headers_linger,
         matrix=_MATRICES.get(int(picture.colorspace), "bt601"),
         full_range=int(picture.color_range) == _FULL_RANGE or picture.format.name.startswith("yuvj"),
+        hdr=hdr_of(picture, tags),
         orientation=_orientation(picture),
         checksummed=reader.checksummed,
         irregular="interlaced" if picture.interlaced_frame else irregular,

@@ -49,7 +49,8 @@ class Layout:
 
     def block(self, index: VideoIndex, pixels: Tensor, chroma: Tensor | None) -> Block:
         yuv = None if chroma is None else Yuv(index.matrix, index.full_range)
-        return Block(pixels, 0 if self.bits > 16 else self.bits, chroma, yuv, index.orientation)
+        bits = 0 if self.bits > 16 else self.bits
+        return Block(pixels, bits, chroma, yuv, index.orientation, hdr=index.hdr)
 
 
 @functools.cache

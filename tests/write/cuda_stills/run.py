@@ -30,7 +30,7 @@ def batch_of(pictures, device=CPU):
 
 
 def as_png(pixels, sanitize=False):
-    header = png_header(pixels.shape[1:], pixels.itemsize, None)
+    header = png_header(pixels.shape[1:], pixels.itemsize)
     return _files(png.encode(kernels_on(pixels.device, png.SOURCE, sanitize), pixels, header))
 
 

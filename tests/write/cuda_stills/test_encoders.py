@@ -109,7 +109,7 @@ def test_real_pictures_are_no_larger_than_opencvs(folder, data, device):
     picture, usual = swap_red_and_blue(read), len(cv2.imencode(".png", read)[1])
     [file] = assert_exact([picture], device)
     assert len(file) <= usual
-    check_png(on_host := encode_png(picture.transpose(2, 0, 1), None), picture)
+    check_png(on_host := encode_png(picture.transpose(2, 0, 1)), picture)
     assert len(on_host) <= 1.05 * usual
     if picture.dtype == np.uint8:
         check_jpeg(as_jpeg(batch_of([picture], device), 95)[0], picture, 95)
