@@ -1,3 +1,4 @@
+import json
 import signal
 import subprocess
 import sys
@@ -7,15 +8,16 @@ from collections import Counter
 
 import pytest
 import torch
+from torch.utils.data import DataLoader
 
 from framepipe import ConfigError, DecodeError, OutputError, Pipeline, storage
-from framepipe.storage.remote.buckets import RETRIES
 from tests.catalog.folders import catalog_of
 from tests.storage.packing import files_in, write_zip
 from tests.storage.s3 import KEY, SECRET, TOKEN
 from tests.storage.test_archives import read
 
 FRAMES = 8
+pytest.importorskip("obstore")
 
 
 @pytest.fixture
@@ -56,7 +58,7 @@ def test_tries_are_bounded(fault, words, s3, scene):
         s3.requests.clear()
         with pytest.raises(DecodeError, match=rf"{url}/rgb/000003.png.*{words}"):
             list(pipe)
-    assert 1 < sum(request.path.endswith("3.png") for request in s3.requests) <= 3 * (RETRIES + 1)
+    assert 1 < sum(request.path.endswith("3.png") for request in s3.requests) <= 3 * 9
 
 
 def test_a_refused_key_and_a_missing_bucket_are_told_without_secrets(s3, scene):
@@ -130,6 +132,32 @@ def test_a_member_costs_only_its_own_bytes(s3, scene):
     [request] = s3.requests
     first, last = map(int, request.range.removeprefix("bytes=").split("-"))
     assert last + 1 - first == len(data)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_forked_worker_is_told_to_spawn(s3, scene):
+    with Pipeline(root=s3.upload(scene), img="rgb", device="cpu") as pipe:
+        loader = DataLoader(
+            [0], num_workers=1, multiprocessing_context="fork", collate_fn=pipe.fetch, timeout=60
+        )
+        with pytest.raises(ConfigError, match=r'multiprocessing_context="spawn"'):
+            list(loader)
+
+
+def test_each_cloud_takes_the_options(s3, monkeypatch):
+    """No request is made: there is no server for these."""
+    from framepipe.storage.remote.buckets import Bucket
+
+    with pytest.raises(OSError, match="AZURE_STORAGE_ACCOUNT_NAME"):
+        Bucket("az://container")
+    account = {"gcs_base_url": s3.endpoint, "disable_oauth": True}
+    account |= dict.fromkeys(("client_email", "private_key", "private_key_id"), "")
+    monkeypatch.setenv("GOOGLE_SERVICE_ACCOUNT_KEY", json.dumps(account))
+    monkeypatch.setenv("AZURE_STORAGE_ENDPOINT", s3.endpoint)
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_NAME", "dummy")
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_KEY", "ZHVtbXk=")
+    stores = [type(Bucket(f"{scheme}://name")._store).__name__ for scheme in ("gs", "az")]
+    assert stores == ["GCSStore", "AzureStore"]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="a child cannot be sent Ctrl-C alone")

@@ -1,6 +1,7 @@
 """S3, Google Cloud Storage and Azure Blob Storage, through obstore."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
@@ -10,12 +11,15 @@ import obstore
 from obstore import exceptions
 from obstore.store import from_url
 
+from framepipe.errors import ConfigError
 from framepipe.storage.encoded import MAX_FILE_BYTES, too_large
 from framepipe.storage.remote.client import FOLDER, Client, TransientError
 from framepipe.storage.store import ChangedError, Status, StoreError, absent
 
 RETRIES = 8
 FIRST_WAIT_S, LONGEST_WAIT_S = 0.1, 5.0
+_PROCESS = os.getpid()
+"""A fork lacks obstore's threads, and would wait for them for ever."""
 _CREDENTIALS = {
     "s3": "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and AWS_ENDPOINT_URL "
     "(for a public bucket, set AWS_SKIP_SIGNATURE=true)",
@@ -28,6 +32,11 @@ class Bucket(Client):
     """obstore itself tries again after throttling, a server's error or a lost connection."""
 
     def __init__(self, origin: str) -> None:
+        if os.getpid() != _PROCESS:
+            raise ConfigError(
+                f"{origin} cannot be read in a fork of a process that has read from a bucket.",
+                'Give the DataLoader multiprocessing_context="spawn", or use the pipeline without one.',
+            )
         self._origin = origin
         backoff = {
             "init_backoff": timedelta(seconds=FIRST_WAIT_S),
