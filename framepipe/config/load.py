@@ -17,6 +17,7 @@ from framepipe.config.text import quoted, read_text
 from framepipe.config.vocabulary import is_unknown
 from framepipe.config.yaml_keys import MAX_BYTES, Key, parse_yaml
 from framepipe.errors import ConfigError
+from framepipe.storage.paths import is_url
 
 _Model = TypeVar("_Model", bound=Model)
 
@@ -74,6 +75,10 @@ def _validated(model: type[_Model], keys: Keys, layers: list[Layer]) -> _Model:
 
 
 def _file_layer(path: str) -> Layer:
+    if is_url(path):  # its outputs and processors would have no folder
+        raise ConfigError(
+            "A pipeline's YAML file is given as a URL", "Copy it to a disk, and give its root the data's URL."
+        )
     return _layer(read_text(path, MAX_BYTES), path, os.path.dirname(os.path.abspath(path)))
 
 

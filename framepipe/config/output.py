@@ -257,6 +257,7 @@ def split_pattern(path: str) -> tuple[str, str]:
         fixed += text
         if placeholder is not None:
             break
+    refuse_url(path)
     folder = os.path.dirname(fixed)
     return os.path.abspath(folder), os.path.normpath(path.removeprefix(literal(folder))).lstrip(os.sep)
 

@@ -61,7 +61,9 @@ class Stores:
     ) -> Iterator[Encoded]:
         """The leading parts that C can read: of local files, or of the stored members of local archives."""
         text = "\0".join(paths).lower()
-        if ".tar" not in text and ".zip" not in text and "://" not in text:
+        if "://" in text and any(map(is_url, paths)):
+            return
+        if ".tar" not in text and ".zip" not in text:
             yield from self.local.read(paths, allocate, limit, threads)
             return
         homes, _, names = zip(*[path.rpartition(os.sep) for path in paths], strict=True)

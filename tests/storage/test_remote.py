@@ -11,6 +11,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from framepipe import ConfigError, DecodeError, OutputError, Pipeline, storage
+from framepipe.write import Writer
 from tests.catalog.folders import catalog_of
 from tests.storage.packing import files_in, write_zip
 from tests.storage.s3 import KEY, SECRET, TOKEN
@@ -86,6 +87,22 @@ def test_a_secret_in_a_url_is_refused_unshown(url):
 def test_a_url_is_no_output(scene):
     with pytest.raises(OutputError, match="written only to disks"):
         Pipeline(root=scene, img="rgb", output={"img": "s3://bucket/{name}.png"})
+    with pytest.raises(OutputError, match="written only to disks"):
+        Writer({"img": "s3://bucket/{name}.png"})
+
+
+def test_a_url_is_no_yaml_file():
+    with pytest.raises(ConfigError, match="Copy it to a disk"):
+        Pipeline.from_yaml("memory://set/p.yaml")
+
+
+def test_a_mix_spans_a_bucket_an_archive_and_a_folder(s3, scene):
+    def batch(*roots):
+        mix = [{"name": str(n), "root": root, "img": "rgb"} for n, root in enumerate(roots)]
+        with Pipeline(mix=mix, shuffle=True, batch_size=3 * FRAMES, device="cpu") as pipe:
+            return next(iter(pipe)).img
+
+    assert torch.equal(batch(s3.upload(scene), scene / "a.zip", scene), batch(scene, scene, scene))
 
 
 def test_a_missing_extra_or_scheme_is_named(monkeypatch):
