@@ -222,6 +222,12 @@ CASES = {
         {**_written("img", ".jpg"), "torchvision": _on_gpu("stills:torchvision_alone")},
     ),
     "stereo_alone": Case("stereo alone, 1080p", "hd", 8, _framepipe("stereo:alone", near=0.5, far=4.0)),
+    "stereo_shot": Case(
+        "stereo alone, 1080p, with a model's size of depth and range: shot",
+        "hd",
+        8,
+        _framepipe("stereo:alone", depth_size=(518, 924), range="shot"),
+    ),
     "to_stereo_png": Case(
         "1080p PNG to stereo PNG",
         "hd",

@@ -182,6 +182,7 @@ TARGETS = [
     _file_size("video_to_png"),
     _over_opencv("to_jpeg", 1.5),
     Target("stereo_alone", "rate", lambda r: r.rate("stereo_alone"), " a second", 8000),
+    Target("stereo_shot", "rate", lambda r: r.rate("stereo_shot"), " a second", None),
     Target("to_stereo_png", "rate", lambda r: r.rate("to_stereo_png"), " a second", 700),
     _speed("cpu_to_png", 1.5, "a DataLoader and OpenCV"),
     _file_size("cpu_to_png"),

@@ -98,15 +98,16 @@ class _Recipe:
         from framepipe.config.load import load_config, parse_settings
         from framepipe.config.output import VIDEO_SUFFIXES, literal
 
-        options: dict[str, Any] = {"layout": self.layout}
+        options: dict[str, Any] = {"layout": self.layout, "range": "shot"}
         options |= {} if self.strength is None else {"strength": self.strength}
         estimate = {"estimate_depth": {} if self.model is None else {"model": self.model}}
         to_video = path.lower().endswith(VIDEO_SUFFIXES)
+        video = {"path": literal(path), "encoder": "auto", "stereo_tag": True}
         keys: dict[str, Any] = {
             "img": {"path": clip},
             "depth": None if depth is None else {"path": depth},
             "process": [*[estimate] * (depth is None), {"stereo": options}],
-            "output": {"stereo": {"path": literal(path), "encoder": "auto"} if to_video else {"path": path}},
+            "output": {"stereo": video if to_video else {"path": path}},
             "batch_size": 8 if torch.cuda.is_available() else 1,
             **self.times,
         }

@@ -26,10 +26,14 @@ _APPLIES_TO = {
     "units_per_meter": (".png", ".mkv"),
     "quality": (".jpg", ".jpeg"),
     **dict.fromkeys(("codec", "crf", "preset", "bits", "encoder", "fps", "audio"), VIDEO_SUFFIXES),
+    "stereo_tag": VIDEO_SUFFIXES,
     "segment_frames": (".npy", ".ply", *VIDEO_SUFFIXES),
 }
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Layout = Literal[
+    "side_by_side", "top_bottom", "anaglyph", "half_side_by_side", "half_top_bottom", "cross_eyed"
+]
 Preset = Literal[
     "ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow"
 ]
@@ -99,6 +103,8 @@ class Output(Model):
     """A constant frame rate, in place of the source's timing. Default where the source has none: 30."""
     audio: bool | str | None = Field(None, union_mode="left_to_right")
     """Keep the source's sound, or take that of the file named. Default: true, unless `fps` is set."""
+    stereo_tag: bool | Layout | None = None
+    """Tell players that the video is 3D: in this layout, or if true in that of `stereo`. Default: false."""
     segment_frames: int | None = Field(None, ge=1)
     """Frames in each piece that is finished, shared out and resumed as one. Default: 48 to 250."""
 

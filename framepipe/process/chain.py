@@ -21,6 +21,7 @@ from framepipe.process.estimate import EstimateDepth
 from framepipe.process.geometry import Normals, Points
 from framepipe.process.kinds import Kinds
 from framepipe.process.parallax import Stereo
+from framepipe.process.shots import HISTORY
 from framepipe.process.user_code import find, source_file
 from framepipe.transforms.join import first_file
 
@@ -39,7 +40,7 @@ class Chain:
 
     def __init__(self, config: Config, device: torch.device) -> None:
         kinds = Kinds()
-        self._steps = [_Step(*split_step(step), kinds, device) for step in config.process]
+        self._steps = [_Step(*step, kinds, device) for step in _steps_of(config)]
 
     def __call__(self, batch: Batch) -> Batch:
         return _apply(self._steps, batch)
@@ -55,6 +56,26 @@ class Chain:
         for place, step in enumerate(self._steps):
             if hasattr(step.processor, "calibrate"):
                 step.processor.calibrate(processed(place))
+
+
+def history_of(config: Config) -> int:
+    """How many samples before it a sample's result depends on."""
+    ranges = (
+        options.get("range") if use in ("stereo", Stereo) else use.range if isinstance(use, Stereo) else None
+        for use, options in _steps_of(config)
+    )
+    return HISTORY * sum(each == "shot" for each in ranges)
+
+
+def _steps_of(config: Config) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Each processor and its options. A model's depth jitters, so stereo follows it shot by shot."""
+    estimated = False
+    for use, options in map(split_step, config.process):
+        estimated |= use == "estimate_depth"
+        fixed = any(options.get(key) is not None for key in ("near", "far", "baseline"))
+        if use == "stereo" and estimated and not fixed and options.get("field", "depth") == "depth":
+            options.setdefault("range", "shot")
+        yield use, options
 
 
 def describe_steps(config: Config) -> list[dict[str, Any]]:

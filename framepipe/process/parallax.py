@@ -9,14 +9,16 @@ import torch
 from torch import Tensor
 
 from framepipe.batch import Batch
+from framepipe.config.output import Layout
 from framepipe.convert.walk import kernels_if_possible
 from framepipe.device.transfer import upload
 from framepipe.errors import ConfigError
 from framepipe.process.depth import Ranged, stored_depth
 from framepipe.process.pictures import colours, nearest
+from framepipe.process.shots import ShotRange
 from framepipe.process.views.kernel import KERNELS, suits_kernel, with_kernel
 from framepipe.process.views.operators import with_operators
-from framepipe.process.views.scene import Layout, Scene
+from framepipe.process.views.scene import Scene
 
 Bits = Literal[8, 16]
 
@@ -51,8 +53,19 @@ class Stereo(Ranged):
     """The depth that lies in the screen. Default: halfway in disparity; with `baseline`, infinity."""
     bits: Bits = 8
     """16 gives uint16, which keeps what a float image has beyond 8 bits."""
+    range: Literal["run", "shot"] = "run"
+    """`run` is one range for all frames. `shot` follows each shot, and takes out a model's jitter."""
 
     def __post_init__(self) -> None:
+        self._shot_range = ShotRange()
+        fixed = [name for name in ("near", "far", "baseline") if getattr(self, name) is not None]
+        if self.range not in ("run", "shot"):
+            raise ConfigError(f"The range of stereo is {self.range!r}.", "Use run or shot.")
+        if self.range == "shot" and fixed:
+            raise ConfigError(
+                f"stereo has range: shot, which finds its own range, and also {fixed[0]}.",
+                f"Leave out {fixed[0]}, or set range: run",
+            )
         if self.baseline is not None and self.relative:
             raise ConfigError(
                 "The baseline of stereo needs metric depth.", "For relative depth, set strength."
@@ -66,11 +79,14 @@ class Stereo(Ranged):
     def __call__(self, batch: Batch) -> dict[str, Tensor]:
         self.settle(batch)
         depth, valid = stored_depth(batch, self.field)
-        mapping = self._scaled(batch) if self.baseline is None else self._true(batch)
+        if self.range == "shot":
+            mapping = self._by_shot(batch, depth, valid)
+        else:
+            mapping = self._scaled(batch) if self.baseline is None else self._true(batch)
         return {"stereo": _views(batch.img, depth, valid, mapping, not self.relative, self.layout, self.bits)}
 
     def calibrate(self, batches: Iterable[Batch]) -> None:
-        if self.baseline is None:
+        if self.baseline is None and self.range == "run":
             super().calibrate(batches)
 
     def _scaled(self, batch: Batch) -> Tensor:
@@ -78,6 +94,15 @@ class Stereo(Ranged):
         screen = (near + far) / 2 if self.screen is None else self._closeness(self.screen)
         gain = self.strength * batch.img.shape[-1] / (near - far) if near != far else 0
         return _mapping(batch.img, min(near, far), max(near, far), screen, gain)
+
+    def _by_shot(self, batch: Batch, depth: Tensor, valid: Tensor | None) -> Tensor:
+        _check_fit(batch.img, depth, valid)
+        low, extent = self._shot_range(batch, depth, valid, distances=not self.relative)
+        screen = (
+            low + extent / 2 if self.screen is None else torch.full_like(low, self._closeness(self.screen))
+        )
+        gain = (self.strength * batch.img.shape[-1] / extent).where(extent > 0, 0)
+        return torch.stack([low, low + extent, screen, gain], dim=1).float()
 
     def _true(self, batch: Batch) -> Tensor:
         if batch.intrinsics is None or self.baseline is None:
@@ -111,13 +136,7 @@ def _views(
     for name, value, legal in (("layout", layout, get_args(Layout)), ("bits", bits, get_args(Bits))):
         if value not in legal:
             raise ConfigError(f"The {name} of stereo is {value!r}.", f"Use {', '.join(map(str, legal))}.")
-    if depth.shape[-3:-2] != (1,) or depth.shape[:-3].numel() != img.shape[:-3].numel() or not depth.numel():
-        raise ConfigError(
-            f"stereo got depth of {list(depth.shape)} for images of {list(img.shape)}.",
-            "Give one channel of depth, at any size, for each image.",
-        )
-    if any(each is not None and each.device != img.device for each in (depth, valid)):
-        raise ConfigError(f"stereo needs depth and its validity on {img.device}, where the images are.")
+    _check_fit(img, depth, valid)
     size = list(map(min, img.shape[-2:], depth.shape[-2:]))
     if valid is not None:
         valid = nearest(valid.bool().expand_as(depth), size).reshape(-1, 1, *size)
@@ -131,3 +150,13 @@ def _views(
     kernels = kernels_if_possible(KERNELS, img.device) if suits_kernel(scene) else None
     views = with_kernel(kernels, scene, layout) if kernels else with_operators(scene, layout)
     return views.view(*img.shape[:-2], *views.shape[-2:])
+
+
+def _check_fit(img: Tensor, depth: Tensor, valid: Tensor | None) -> None:
+    if depth.shape[-3:-2] != (1,) or depth.shape[:-3].numel() != img.shape[:-3].numel() or not depth.numel():
+        raise ConfigError(
+            f"stereo got depth of {list(depth.shape)} for images of {list(img.shape)}.",
+            "Give one channel of depth, at any size, for each image.",
+        )
+    if any(each is not None and each.device != img.device for each in (depth, valid)):
+        raise ConfigError(f"stereo needs depth and its validity on {img.device}, where the images are.")

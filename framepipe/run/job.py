@@ -113,12 +113,14 @@ class Job:
         limit = spare if config.memory_limit == "auto" else config.memory_limit
         with Driver(limit) as driver, closing(Stamper(self._inputs)) as stamper:
             works = [target.open(chunks, driver) for target in self._targets]
-            wanted = np.flatnonzero(np.any([work.pending for work in works], axis=0))
+            pending = np.asarray(np.any([work.pending for work in works], axis=0))
+            wanted = np.flatnonzero(self.samples.with_history(pending))
             if not len(wanted):
                 return Report()
             outputs = _Outputs(works, wanted, stamper)
             report = self.consume(self.pipeline.batches(wanted), outputs, advance)
             outputs.end()
+            report.skipped = [each for each in report.skipped if pending[each["index"]]]
         for work in works:
             work.complete()
         return report
@@ -133,11 +135,10 @@ class Job:
             for batch in loop:
                 indices = batch.index.tolist()
                 chain(batch)
-                if outputs:
-                    outputs.write(batch, indices)
+                count = outputs.write(batch, indices) if outputs else len(indices)
                 report.shapes = report.shapes or _shapes(batch)
-                report.samples += len(indices)
-                advance(len(indices))
+                report.samples += count
+                advance(count)
         wait(self.pipeline.device)
         stats = self.pipeline.stats()
         report.skipped = stats["skipped"][len(before["skipped"]) :]
@@ -186,10 +187,12 @@ class _Outputs:
         for work in self._works:
             work.journal.calibrated()
 
-    def write(self, batch: Batch, indices: list[int]) -> None:
+    def write(self, batch: Batch, indices: list[int]) -> int:
+        """Returns how many of its samples were pending, and not only the history of later ones."""
         self._pass(int(self._ahead.searchsorted(max(indices), "right")), indices)
         for work in self._works:
             work.write(batch, indices)
+        return sum(any(work.pending[index] for work in self._works) for index in indices)
 
     def end(self) -> None:
         self._pass(len(self._ahead), [])

@@ -103,7 +103,12 @@ def _on_ranks(job: Job, rank: Rank, progress: Progress, **how: bool) -> Report:
         job.load()
         pending = ranks.first_does("start", start)
         mine = [(chunk, left) for chunk, left in zip(chunks, pending, strict=True) if left]
-        mine = mine[rank.rank :: rank.world_size]
+        if job.samples.history:  # which each stretch of samples must go through first
+            mine = mine[
+                len(mine) * rank.rank // rank.world_size : len(mine) * (rank.rank + 1) // rank.world_size
+            ]
+        else:
+            mine = mine[rank.rank :: rank.world_size]
         with (_silent if rank.rank else progress)(sum(left for _, left in mine), 0) as advance:
             report = ranks.gather(job.work([chunk for chunk, _ in mine], advance))
             return Report(**ranks.first_does("finish", finish))

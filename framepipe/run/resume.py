@@ -56,7 +56,7 @@ class Resumption:
         self.stamps: dict[str, Stamp] = {}
         rewritten, grown = self._changed_files(self._resized(made) & same & ~lost)
         self._check_samples(made & ~_resized(same, len(made)), rewritten + grown)
-        valid = self._valid(same, rewritten, grown)
+        valid = self._valid(same, self._resized(made), rewritten, grown)
         if ((made | old.done) & ~_resized(valid, len(made))).any():
             cause = self._listed(rewritten + grown) or "the inputs"
             self._notices.append(f"After the change to {cause}, earlier work on {self._shown} is done again.")
@@ -154,7 +154,7 @@ class Resumption:
             causes = [f"Changed: the {what} of '{self._file(first)}'" + (f", in '{where}'" if where else "")]
         raise self._refusal(*causes)
 
-    def _valid(self, same: Flags, rewritten: list[int], grown: list[int]) -> Flags:
+    def _valid(self, same: Flags, made: Flags, rewritten: list[int], grown: list[int]) -> Flags:
         """The samples that would come out as they did; a skipped one, as skipped."""
         inputs, old = self._inputs, self._old
         if self._mended_unseen:
@@ -162,7 +162,8 @@ class Resumption:
         touched = inputs.samples_of(rewritten + grown) | ~same
         if old.calibrated and (self._count != len(old.done) or touched[inputs.samples.calibration].any()):
             return np.zeros_like(same)  # what the processors measure will differ
-        return same & ~inputs.samples_of(rewritten) & ~(touched & self._resized(old.skipped))
+        changed = ~same | inputs.samples_of(rewritten) | (touched & ~made)
+        return ~inputs.samples.with_dependants(changed)
 
     def _kept_segments(self, segments: list[range], valid: Flags) -> list[int]:
         """One that lacks a sample is tried again, and those of two encoders cannot be joined."""

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe.loader.pipeline import Pipeline
+from framepipe.process.chain import history_of
 from framepipe.write.outlets import format_for, is_joined
 
 _LONGEST = 250
@@ -31,6 +32,17 @@ class Samples:
         spread = np.linspace(0, self.count - 1, _CALIBRATION_SAMPLES).round()
         self.calibration = np.unique(spread.astype(np.int64))
         """The few that processors measure first: the same on every process and at every resume."""
+        self.history = history_of(self.config)
+        """How many samples the processors must have seen before each."""
+
+    def with_history(self, flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """These samples, and those that they depend on."""
+        return self.with_dependants(flags[::-1])[::-1]
+
+    def with_dependants(self, flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """These samples, and those that depend on them."""
+        counts = np.pad(flags.cumsum(), (self.history + 1, 0))
+        return np.asarray(counts[self.history + 1 :] > counts[: len(flags)])
 
     def files(self, samples: range) -> list[str]:
         return self._catalog.sources["img"].names(self._catalog.frames["img"][self._of(samples)])

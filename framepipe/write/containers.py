@@ -14,9 +14,11 @@ _MUXERS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska"}
 
 
 @contextmanager
-def open_output(path: str | None, suffix: str) -> Iterator[OutputContainer]:
+def open_output(path: str | None, suffix: str, *, unofficial: bool = False) -> Iterator[OutputContainer]:
     """Without a path it is made in memory, to learn what the format takes."""
     options = {"fflags": "+bitexact"}  # no date and no random identifier: the same run gives the same bytes
+    if unofficial:  # as MP4's box for stereo is
+        options["strict"] = "unofficial"
     if suffix == ".mkv":
         options["avoid_negative_ts"] = "disabled"
     elif path:

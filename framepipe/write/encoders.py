@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from framepipe.config.output import Output, Preset
 from framepipe.errors import OutputError
 from framepipe.write.display import Colour
+from framepipe.write.stereo_tag import FRAME_PACKING
 
 CRF, PRESET = 18, "veryfast"
 _LEAST_HEVC = 16
@@ -66,10 +67,12 @@ def ffv1(picture: av.VideoFrame) -> Encoder:
     return Encoder("ffv1", {"g": "1", "color_range": "pc", **version})
 
 
-def on_cpu(output: Output, colour: Colour, picture: av.VideoFrame, threads: int) -> Encoder:
+def on_cpu(
+    output: Output, colour: Colour, picture: av.VideoFrame, threads: int, stereo_mode: str | None = None
+) -> Encoder:
     options = {"crf": f"{output.crf or CRF:g}", "preset": output.preset or PRESET, **_colour_tags(colour)}
     if not is_hevc(output):
-        return Encoder("libx264", options | _x264(colour), threads=threads)
+        return Encoder("libx264", options | _x264(colour, stereo_mode), threads=threads)
     if min(picture.width, picture.height) < _LEAST_HEVC:
         raise OutputError(
             f"The frames are {picture.width}x{picture.height}, too small for '{output.path}'.",
@@ -123,8 +126,9 @@ def _colour_tags(colour: Colour) -> dict[str, str]:
     }
 
 
-def _x264(colour: Colour) -> dict[str, str]:
-    return _parameters("x264-params", {"mastering-display": colour.mastering, "cll": colour.light_level})
+def _x264(colour: Colour, stereo_mode: str | None) -> dict[str, str]:
+    hdr = {"mastering-display": colour.mastering, "cll": colour.light_level}
+    return _parameters("x264-params", {**hdr, "frame-packing": FRAME_PACKING.get(stereo_mode or "")})
 
 
 def _x265(colour: Colour) -> dict[str, str]:

@@ -42,6 +42,7 @@ from framepipe.write.packing import (
     pack_yuv420,
 )
 from framepipe.write.settings import CAN_ROTATE, ENCODER_TAG, Settings, SettingsByFile
+from framepipe.write.stereo_tag import stereo_mode
 from framepipe.write.timeline import Timeline
 from framepipe.write.tracks import Timed
 from framepipe.write.trial import TRIAL_SIZE, why_it_fails
@@ -78,6 +79,7 @@ class Video(Joinable):
         return self._share(frame_bytes).at_once
 
     def check(self, timeline: Timeline) -> None:
+        stereo_mode(self.output, self.config)
         self._film(timeline)
 
     def pack(self, batch: Batch) -> Packed:
@@ -104,7 +106,9 @@ class Video(Joinable):
         if output.bits == 10 and frames.dtype == torch.uint8 and rows[0].display.bits > 8:
             self._warn(
                 f"{self.field!r} is uint8, so '{output.path}' has only 8 bits' worth of its source's"
-                f" {rows[0].display.bits}." + " Set img.dtype: float16" * (batch.img.dtype == torch.uint8)
+                f" {rows[0].display.bits}."
+                + " Set img.dtype: float16." * (batch.img.dtype == torch.uint8)
+                + " Give stereo the option bits: 16" * (self.field == "stereo")
             )
         pixels, checks = pack_picture(frames, output.bits or 8)
         if output.codec != "ffv1":
@@ -166,7 +170,8 @@ class Video(Joinable):
         with ExitStack() as stack:
             begun = stack.enter_context(open_video(segments[0]))
             first = begun.streams.video[0]
-            container = stack.enter_context(open_output(path, self.output.suffix))
+            boxed = bool(self.output.stereo_tag)
+            container = stack.enter_context(open_output(path, self.output.suffix, unofficial=boxed))
             # Without `opaque`, PyAV would open an encoder, which replaces the stream's headers.
             stream = container.add_stream_from_template(first, opaque=True)
             stream.disposition = Disposition.default.value  # type: ignore[assignment]
@@ -204,7 +209,7 @@ class Video(Joinable):
     def _start(
         self, container: OutputContainer, picture: av.VideoFrame, rate: Fraction, frame: Frame
     ) -> av.VideoStream:
-        settings = self._settings[frame.file]
+        settings, mode = self._settings[frame.file], stereo_mode(self.output, self.config)
         lossless = is_lossless(picture)
         nvenc = not lossless and self._takes_nvenc(settings, picture.width, picture.height)
         rate = settings.version_1_rate or rate
@@ -221,8 +226,11 @@ class Video(Joinable):
             encoder = on_nvenc(self.output, settings.display.colour, self._gpu)
         else:
             threads = self._share(frame.arrays[0].nbytes).threads
-            encoder = on_cpu(self.output, settings.display.colour, picture, threads)
-        return add_encoder(container, encoder, picture, rate, settings.display.pixel_aspect)
+            encoder = on_cpu(self.output, settings.display.colour, picture, threads, mode)
+        stream = add_encoder(container, encoder, picture, rate, settings.display.pixel_aspect)
+        if mode:
+            stream.metadata["stereo_mode"] = mode
+        return stream
 
     def _require_nvenc_if(self, encoder: str | None) -> None:
         """Before any work, when the frames' size is not yet known."""

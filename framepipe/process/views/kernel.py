@@ -4,8 +4,9 @@ from pathlib import Path
 
 from torch import Tensor
 
+from framepipe.config.output import Layout
 from framepipe.device.kernels import Kernels
-from framepipe.process.views.scene import Layout, Scene, eye_size, eyes_axis
+from framepipe.process.views.scene import Scene, eye_size, eyes_axis
 
 KERNELS = Path(__file__).with_name("views.cu")
 WIDTHS = (2048, 5888)

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from framepipe.config.output import Layout
 from framepipe.convert.walk import as_bits
-from framepipe.process.views.scene import Layout, Scene, eyes_axis
+from framepipe.process.views.scene import Scene, eyes_axis
 
 _BITS = 4
 _ONE = 1 << _BITS

@@ -1,12 +1,10 @@
 """What views are made from, and how they are laid out."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
 
-Layout = Literal[
-    "side_by_side", "top_bottom", "anaglyph", "half_side_by_side", "half_top_bottom", "cross_eyed"
-]
+from framepipe.config.output import Layout
 
 
 class Scene(NamedTuple):

@@ -9,9 +9,10 @@ from typing import get_args
 import numpy as np
 import torch
 
+from framepipe.config.output import Layout
 from framepipe.process.views.kernel import KERNELS, WIDTHS, with_kernel
 from framepipe.process.views.operators import with_operators
-from framepipe.process.views.scene import Layout, Scene
+from framepipe.process.views.scene import Scene
 from tests.host_cuda import HostKernels
 
 LAYOUTS = get_args(Layout)
