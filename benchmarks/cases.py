@@ -57,6 +57,7 @@ _ON_HOST = {**_framepipe(stop=2048), **_TUNED}
 _SMALL = _framepipe(memory_limit=SMALL_MEMORY_LIMIT)
 _GEFORCE = {"depth": None, "memory_limit": "700MB"}  # what `auto` gives a card of 8 GB
 _AUGMENT = [{"random_crop": [448, 576]}, {"random_flip": 0.5}, {"normalize": "imagenet"}]
+_CROP = {"size": [224, 224], "scale": [0.5, 1]}
 _TWO_CAMERAS = {  # shaped as an Azure Kinect's: both lenses distort, and depth's is wider and tilted
     "intrinsics": {"fx": 525, "fy": 525, "cx": 319.5, "cy": 239.5},
     "distortion": [0.5, -2.7, 0.001, -0.001, 1.6, 0.4, -2.5, 1.5],
@@ -153,6 +154,15 @@ CASES = {
         "png",
         32,
         _framepipe(transforms=_AUGMENT),
+    ),
+    "resized_crop": Case(
+        "640x480 PNG, random_resized_crop",
+        "png",
+        32,
+        {
+            **_framepipe(transforms=[{"random_resized_crop": _CROP}]),
+            "dataloader": Contender("dataloader:resized_crops", _CROP),
+        },
     ),
     "lenses": Case(
         "640x480 PNG, undistorted and registered",

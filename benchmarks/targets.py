@@ -148,6 +148,8 @@ TARGETS = [
     _speed("windows", 2),
     _speed("four_cores", 8, "the best peer on all cores", peers_in="png"),
     _share("transforms", "the plain rate", lambda r: r.rate("png"), 70),
+    _share("resized_crop", "the plain rate", lambda r: r.rate("png"), 70),
+    _speed("resized_crop", None, "the tuned DataLoader"),
     _share("lenses", "the plain rate", lambda r: r.rate("png"), 50),
     _share("mix", "the plain rate", lambda r: r.rate("png"), 90),
     _speed("mix", None, "the tuned DataLoader"),

@@ -1,6 +1,9 @@
 """PyTorch's DataLoader: as most scripts use it, and tuned."""
 
+import functools
 import itertools
+import math
+import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -38,11 +41,19 @@ def tuned(trial: Trial) -> Result:
     return steady(trial, (len(batch[0]) for batch in batches), burst=usable_cores(), ahead=1)
 
 
-def tuned_batches(trial: Trial, *streams: Sequence[str]) -> Iterator[Sample]:
+def resized_crops(trial: Trial, *, size: list[int], scale: list[float]) -> Result:
+    read = functools.partial(_read_cropped, size, scale)
+    batches = tuned_batches(trial, trial.files("rgb/*"), trial.files("depth/*"), read=read)
+    return steady(trial, (len(batch[0]) for batch in batches), burst=usable_cores(), ahead=1)
+
+
+def tuned_batches(
+    trial: Trial, *streams: Sequence[str], read: Callable[..., Sample] | None = None
+) -> Iterator[Sample]:
     """A worker a core, OpenCV, pinned memory, and the files' own numbers in OpenCV's own layout."""
     cv2.setNumThreads(0)
     options = {"num_workers": usable_cores(), "pin_memory": trial.device != "cpu"}
-    return _endless(Files(_read_stored, *streams), trial, batch_size=trial.batch_size, **options)
+    return _endless(Files(read or _read_stored, *streams), trial, batch_size=trial.batch_size, **options)
 
 
 def _endless(files: Files, trial: Trial, **options: Any) -> Iterator[Sample]:
@@ -58,6 +69,21 @@ def _read_floats(img: str, depth: str) -> Sample:
     colour = np.asarray(Image.open(img).convert("RGB"), dtype=np.float32) / 255
     distance = np.asarray(Image.open(depth), dtype=np.float32)
     return torch.from_numpy(colour).permute(2, 0, 1), torch.from_numpy(distance)[None]
+
+
+def _read_cropped(size: list[int], scale: list[float], img: str, depth: str) -> Sample:
+    """One random box of both: colour is filtered, and depth takes the nearest pixel."""
+    colour, distance = (each.numpy() for each in _read_stored(img, depth))
+    rows, columns = distance.shape
+    height = width = rows + columns
+    while height > rows or width > columns:
+        area, ratio = rows * columns * random.uniform(*scale), (4 / 3) ** random.uniform(-1, 1)
+        height, width = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+    top, left = random.randint(0, rows - height), random.randint(0, columns - width)
+    box = np.s_[top : top + height, left : left + width]
+    colour = cv2.resize(colour[box], size[::-1], interpolation=cv2.INTER_AREA)
+    distance = cv2.resize(distance[box], size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    return torch.from_numpy(colour), torch.from_numpy(distance), torch.from_numpy(distance != 0)
 
 
 def _read_stored(*paths: str) -> Sample:

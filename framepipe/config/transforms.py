@@ -29,7 +29,9 @@ def _short_for(key: str, *schemas: dict[str, Any]) -> Shorthand:
 _Length = Annotated[int, Field(gt=0, le=1 << 14, strict=True)]
 _Size = Annotated[tuple[_Length, _Length], _repeated(2)]
 _PerChannel = Annotated[tuple[_T, _T, _T], _repeated(3)]
+_Share = Annotated[float, Field(gt=0, le=1)]
 _Strength = Annotated[float, Field(ge=0, le=100)]
+Filter = Literal["bilinear", "bicubic"]
 Axis = Literal["horizontal", "vertical"]
 LensStep = Literal["undistort", "register"]
 """These take no value."""
@@ -44,12 +46,45 @@ class Resize(Model):
     """The length of the shorter side; the aspect ratio is kept."""
     multiple: _Length | None = None
     """Round each side to the nearest multiple of this. With no key at all, the size is the image's own."""
+    filter: Filter | None = None  # None keeps it out of run records, which are compared on resuming
+    """For images; `bilinear` by default. All else takes the nearest pixel."""
 
     @model_validator(mode="after")
     def _one_size(self) -> "Resize":
         if self.size and (self.shorter or self.multiple):
             raise ValueError("size fixes both sides, so shorter and multiple cannot go with it")
         return self
+
+
+class RandomResizedCrop(Model):
+    """Take a random part of each sample, and bring every stream of it to one size."""
+
+    size: _Size
+    """[height, width]."""
+    scale: Annotated[tuple[_Share, _Share], _repeated(2)] = (0.08, 1)
+    """The least and the greatest share of the picture's area."""
+    ratio: Annotated[tuple[Positive, Positive], _repeated(2)] = (3 / 4, 4 / 3)
+    """The least and the greatest width over height of the part."""
+    filter: Filter = "bilinear"
+    """For images. All else takes the nearest pixel."""
+
+    @model_validator(mode="after")
+    def _least_first(self) -> "RandomResizedCrop":
+        for name, (least, most) in {"scale": self.scale, "ratio": self.ratio}.items():
+            if least > most:
+                raise ValueError(f"{name} is [{least:g}, {most:g}]; put the smaller number first")
+        return self
+
+
+class Fit(Model):
+    """Crop as little as gives a size's shape, and bring every stream to that size."""
+
+    sizes: Annotated[tuple[tuple[_Length, _Length], ...], Field(min_length=1)]
+    """A list of [height, width]. One is drawn for each batch, the same on every rank."""
+    center: Literal["image", "principal_point"] = "image"
+    """What comes to lie in the middle."""
+    filter: Filter = "bilinear"
+    """For images. All else takes the nearest pixel."""
 
 
 class Pad(Model):
@@ -116,6 +151,14 @@ def _resize(value: Any) -> Any:
     return {} if isinstance(value, str) else {"shorter" if isinstance(value, int) else "size": value}
 
 
+def _fit(value: Any) -> Any:
+    if isinstance(value, dict | Model):
+        return value
+    if isinstance(value, list | tuple):
+        return {"sizes": [value] if value and isinstance(value[0], int) else value}
+    return {"sizes": [(value, value)]}
+
+
 def _normalize(value: Any) -> Any:
     if isinstance(value, str) and value != "imagenet":
         raise ValueError(f"found {value!r}; use imagenet, or a mapping with mean and std")
@@ -133,6 +176,10 @@ class Step(Model):
     """[height, width], in the image's pixels."""
     random_crop: _Size | None = None
     """[height, width], in the image's pixels."""
+    random_resized_crop: Annotated[RandomResizedCrop, _short_for("size", _ARRAY, _NUMBER)] | None = None
+    """[height, width], or a mapping."""
+    fit: Annotated[Fit, Shorthand(_fit, {"anyOf": [_ARRAY, _NUMBER]})] | None = None
+    """[height, width], a list of such sizes, or a mapping."""
     pad: Annotated[Pad, _short_for("size", _ARRAY, _NUMBER)] | None = None
     """[height, width], or a mapping."""
     flip: Axis | None = None

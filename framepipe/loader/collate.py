@@ -41,11 +41,11 @@ class Collator:
         self._hdr = {file: index.hdr for file, index in videos.items() if index.hdr}
         self._transforms = Transforms(config, device)
 
-    def __call__(self, samples: Samples, epoch: int) -> Batch:
+    def __call__(self, samples: Samples, epoch: int, reached: int) -> Batch:
         started = time.perf_counter()
         parts = self._parts(samples)
         converted = time.perf_counter()
-        batch = self._transforms(parts, epoch, samples.positions)
+        batch = self._transforms(parts, epoch, samples.positions, reached)
         self._stats.delivered(len(samples.index), converted - started, time.perf_counter() - converted)
         return batch
 

@@ -37,6 +37,7 @@ class Epoch:
         self._skips = resources.config.on_error == "skip" and not lone
         self._ahead = ReadAhead(resources, schedule, plan, lone)
         self._batches = itertools.pairwise([0, *plan.ends.tolist()])
+        self._reached = iter(plan.reached.tolist())
         self._known: Samples | None = None
         self._known_from = 0
         self._causes: set[str] = set()
@@ -62,7 +63,7 @@ class Epoch:
             samples, views = self._wait_for(start, stop), self._plan.views
             if samples and views is not None:
                 samples = samples.first_views(views.item(self._plan.ends.searchsorted(stop)))
-            batch = self._collate(samples)
+            batch = self._collate(samples, next(self._reached))
             self._ahead.release(stop)
         self._complete = stop == len(self._plan.samples)
         return batch
@@ -97,9 +98,9 @@ class Epoch:
         samples = self._known.cut(slice(start - self._known_from, stop - self._known_from), frames)
         return self._without(samples, errors) if errors else samples
 
-    def _collate(self, samples: Samples | None) -> Batch | None:
+    def _collate(self, samples: Samples | None, reached: int) -> Batch | None:
         try:
-            return self.resources.collator(samples, self._plan.epoch) if samples else None
+            return self.resources.collator(samples, self._plan.epoch, reached) if samples else None
         except torch.cuda.OutOfMemoryError as error:
             raise self.resources.out_of_memory(error) from error
 

@@ -21,16 +21,21 @@ class Canvas:
     """Geometry collects in each tensor's grid, and pixels move only when their values are needed."""
 
     def __init__(self, batch: Batch, kinds: Mapping[str, Kind]) -> None:
-        self.batch, self._kinds = batch, kinds
+        self.batch, self.kinds = batch, kinds
+        self.start()
+
+    def start(self) -> None:
+        """Take the batch as it is now, with nothing left to apply."""
+        self._has_moved = False
         self.grids: dict[str, Grid] = {}
         self._maps: dict[tuple[Grid, torch.device], Tensor] = {}
         by_size: dict[tuple[int, ...], Grid] = {}
-        for name, value in batch.pixel_fields().items():
+        for name, value in self.batch.pixel_fields().items():
             *_, height, width = value.shape
             if (height, width) not in by_size:
                 by_size[height, width] = Grid(Axis(height), Axis(width))
             self.grids[name] = by_size[height, width]
-        self.images = [name for name in self.grids if kinds.get(name) == "image"]
+        self.images = [name for name in self.grids if self.kinds.get(name) == "image"]
 
     @property
     def size(self) -> tuple[int, int]:
@@ -38,6 +43,7 @@ class Canvas:
         return self.grids["img"].size
 
     def move(self, change: Callable[[Grid], Grid]) -> None:
+        self._has_moved = True
         changed = {grid: change(grid) for grid in set(self.grids.values())}
         self.grids = {name: changed[grid] for name, grid in self.grids.items()}
 
@@ -59,13 +65,16 @@ class Canvas:
 
     def finish(self) -> None:
         """Bring the batch up to date: pixels, flow vectors and camera."""
+        if not self._has_moved:
+            return
         for name, grid in self.grids.items():
             frames = self.pixels(name)
-            if self._kinds.get(name) == "flow" and grid.is_pending:
+            if self.kinds.get(name) == "flow" and grid.is_pending:
                 self.batch[name] = _scale_vectors(frames, grid)
-            elif name in _DIRECTED and name not in self._kinds and f"{name}_valid" in self.grids:
+            elif name in _DIRECTED and name not in self.kinds and f"{name}_valid" in self.grids:
                 self.batch[name] = _mirror_vectors(frames, grid, self.pixels(f"{name}_valid"))
         self._move_cameras()
+        self.start()
 
     def _move_cameras(self) -> None:
         batch, grid = self.batch, self.grids["img"]

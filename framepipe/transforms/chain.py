@@ -13,7 +13,7 @@ from framepipe.batch import Batch
 from framepipe.config.schema import Config
 from framepipe.config.transforms import Step
 from framepipe.schedule.hashing import mix
-from framepipe.transforms import colour, geometry
+from framepipe.transforms import colour, geometry, resized_crop
 from framepipe.transforms.callables import Calls
 from framepipe.transforms.canvas import Canvas
 from framepipe.transforms.join import can_join, join
@@ -37,6 +37,9 @@ class Transforms:
         self._kinds = {name: stream.kind for name, stream in config.streams.items()}
         self._stages: list[list[tuple[int, _Apply]] | Callable[[Batch], Any]] = []
         self._normalizing = {number for number, step in enumerate(config.transforms) if _normalizes(step)}
+        self._by_batch = [
+            number for number, step in enumerate(config.transforms) if isinstance(step, Step) and step.fit
+        ]
         for built_in, run in groupby(enumerate(config.transforms), lambda each: isinstance(each[1], Step)):
             steps: list[tuple[int, Any]] = list(run)
             if built_in:
@@ -59,14 +62,19 @@ class Transforms:
         assert callable(transform)
         return transform
 
-    def __call__(self, parts: list[Batch], epoch: int, positions: NDArray[np.int64]) -> Batch:
+    def __call__(
+        self, parts: list[Batch], epoch: int, positions: NDArray[np.int64], reached: int = -1
+    ) -> Batch:
         """One batch from consecutive runs of its samples, which may be changed in place.
 
-        `positions` has each sample's place in the epoch's order.
+        `positions` has each sample's place in the epoch's order. `reached` is where all ranks go on after
+        this batch, which therefore decides what is drawn for a whole batch.
         """
         if not self._stages:
             return join(parts)
         draws = draw(self._seed, epoch, positions, self._count)
+        for number in self._by_batch:
+            draws[number] = draw(self._seed, epoch, np.array([reached]), self._count)[number]
         calls, normalized = Calls(), set[str]()
         for stage in self._stages:
             if can_join(parts):
@@ -117,6 +125,10 @@ def _prepare(step: Step) -> _Apply:
         return lambda canvas, _: geometry.resize(canvas, resize)
     if size := step.center_crop or step.random_crop:
         return lambda canvas, draws: geometry.crop(canvas, size, draws if step.random_crop else None)
+    if part := step.random_resized_crop:
+        return lambda canvas, draws: resized_crop.random_resized_crop(canvas, part, draws)
+    if fit := step.fit:
+        return lambda canvas, draws: resized_crop.fit(canvas, fit, draws)
     if pad := step.pad:
         return lambda canvas, _: geometry.pad(canvas, pad)
     if axis := step.flip:

@@ -4,15 +4,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import interpolate
 
-from framepipe.config.transforms import Pad, Resize
+from framepipe.config.transforms import Filter, Pad, Resize
+from framepipe.device.transfer import upload
 from framepipe.errors import ConfigError
 from framepipe.transforms.canvas import Canvas
 from framepipe.transforms.grid import Grid
 from framepipe.transforms.join import first_file
-
-Size = tuple[int, int]
+from framepipe.transforms.resample import Boxes, Size, filtered, resample
 
 
 def resize(canvas: Canvas, how: Resize) -> None:
@@ -21,7 +20,7 @@ def resize(canvas: Canvas, how: Resize) -> None:
     images = {name: canvas.pixels(name) for name in canvas.images if canvas.grids[name].size != size}
     canvas.move(lambda grid: Grid(grid.y.resized(size[0]), grid.x.resized(size[1])))
     for name, frames in images.items():
-        canvas.set_pixels(name, _filtered(frames, size))
+        canvas.set_pixels(name, _filtered(frames, size, how.filter or "bilinear"))
 
 
 def crop(canvas: Canvas, size: Size, draws: NDArray[np.float64] | None) -> None:
@@ -63,14 +62,11 @@ def _scaled(size: Size, how: Resize) -> Size:
     return height, width
 
 
-def _filtered(frames: Tensor, size: Size) -> Tensor:
-    planes = frames.flatten(0, -4)
-    # Only the CPU filters bytes, and it fails on a result of one pixel.
-    as_bytes = planes.is_cpu and planes.dtype == torch.uint8 and size != (1, 1)
-    if planes.dtype != torch.float64 and not as_bytes:
-        planes = planes.float()
-    with torch.autocast("cpu", enabled=False):
-        resized = interpolate(planes, size, mode="bilinear", antialias=True)
-    if resized.is_floating_point() and not frames.is_floating_point():
-        resized.round_()
-    return resized.to(frames.dtype).contiguous().view(*frames.shape[:-2], *size)
+def _filtered(frames: Tensor, size: Size, method: Filter) -> Tensor:
+    if method == "bilinear" or frames.is_cpu:
+        return filtered(frames, size, method)
+    # On a GPU torch filters floats, which overshoot between the two axes where the CPU's bytes are clamped.
+    height, width = frames.shape[-2:]
+    whole = torch.tensor([[0], [0], [height], [width]], dtype=torch.int32, device="cpu")
+    boxes = Boxes(upload(whole.repeat(1, len(frames)), frames.device), (height, width))
+    return resample(frames, boxes, size, method)
