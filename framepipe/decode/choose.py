@@ -84,10 +84,6 @@ class Decoders:
         self._chains[wanted, media] = chain
         return chain
 
-    def has_opened_gpu(self, media: Media) -> bool:
-        """Whether a GPU decoder for this kind of file is ready, with its kernels loaded."""
-        return any(each.on_gpu and media in each.media for each in list(self._open.values()))
-
     def rest(self) -> None:
         for decoder in self._open.values():
             decoder.rest()

@@ -46,7 +46,7 @@ class Resources:
         collator = MixCollator if catalog.sets else Collator
         self.collator = collator(config, catalog, self.device, self.threads, stats)
         self.cache = self._cache()
-        self._loops = 0
+        self.loops_started = self._loops = 0
         self._lock = threading.RLock()
         weakref.finalize(self, _close, self.decoders, self.pid)
 
@@ -69,7 +69,7 @@ class Resources:
 
     def loop_started(self) -> None:
         with self._lock:
-            self._loops += 1
+            self.loops_started, self._loops = self.loops_started + 1, self._loops + 1
 
     def loop_ended(self, complete: bool) -> None:
         """After a complete loop another is likely, so decoders keep what is slow to make."""

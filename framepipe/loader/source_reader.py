@@ -124,7 +124,7 @@ class SourceReader:
         input, file = self._input, span.files[at]
         own_files = self._turn_to_set(file) if input.sets else None
         media, video = self._media(file), self._source.videos.get(file)
-        wanted = "cpu" if urgent and self._sooner_on_host(media, urgent) else self._part.decoder
+        wanted = "cpu" if urgent and self._sooner_on_host(urgent) else self._part.decoder
         decoder = self._resources.decoders.chain(wanted, media)[0]
         allowed, expected = self._allot(decoder, video), (input.frame_bytes, input.file_bytes)
 
@@ -235,11 +235,11 @@ class SourceReader:
         chain = self._resources.decoders.chain(wanted, request.media)
         return chain[1:] if self._lone and len(chain) > 1 and not chain[0].pays(request) else chain
 
-    def _sooner_on_host(self, media: Media, urgent: int) -> bool:
+    def _sooner_on_host(self, urgent: int) -> bool:
         """A few frames come from the host before kernels have loaded. Not JPEG, whose pixels would differ."""
         exact = self._part.decoder == "auto" and not {Media.JPEG, Media.VIDEO} & {*self._part.media}
         few = urgent <= _FEW_A_THREAD * self._resources.threads
-        return exact and few and (self._lone or not self._resources.decoders.has_opened_gpu(media))
+        return exact and few and (self._lone or self._resources.loops_started == 1)
 
     def _media(self, file: int) -> Media:
         return Media(self._source.media.item(file))
