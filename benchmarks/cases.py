@@ -209,6 +209,7 @@ CASES = {
         32,
         _framepipe("stores:s3", stop=2048),
         on_cpu=True,
+        once=True,
     ),
     "first_batch": Case("first batch of 100,000 pairs", "many", 32, _framepipe("scale:first_batch")),
     "tenfold": Case("640x480 PNG, ten times the samples", "tenfold", 32, _framepipe()),
