@@ -47,6 +47,7 @@ def test_frames_with_depth_need_no_model(framepipe, sample_media):
         framepipe("stereo", sample_media / "rgb", *depth, "-o", "out", "--layout", "top_bottom").status == 0
     )
     assert summary("out/rgb_TBF_fulltb.mp4") == (2, 320, 480, 0)
+    assert b"st3d" in Path("out/rgb_TBF_fulltb.mp4").read_bytes()
     assert framepipe("stereo", sample_media / "rgb", *depth, "-o", "out/{name}.png").status == 0
     assert len(list(Path("out").glob("*.png"))) == 2
 
