@@ -1,5 +1,6 @@
 """The processor `stereo`: how much disparity each depth gets."""
 
+import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,8 +11,7 @@ from torch import Tensor
 
 from framepipe.batch import Batch
 from framepipe.config.output import Layout
-from framepipe.convert.walk import kernels_if_possible
-from framepipe.device.transfer import upload
+from framepipe.convert.walk import Constants, kernels_if_possible
 from framepipe.errors import ConfigError
 from framepipe.process.depth import Ranged, stored_depth
 from framepipe.process.pictures import colours, nearest
@@ -110,7 +110,7 @@ class Stereo(Ranged):
                 "The baseline of stereo needs the camera's intrinsics, but none are set.",
                 "Set camera.intrinsics, or use strength in place of baseline.",
             )
-        mapping = _mapping(batch.img, -math.inf, math.inf, 1 / self.screen if self.screen else 0, 0)
+        mapping = _mapping(batch.img, -math.inf, math.inf, 1 / self.screen if self.screen else 0, 0).clone()
         mapping[..., 3] = batch.intrinsics[..., 0, 0].abs() * self.baseline
         return mapping
 
@@ -120,8 +120,12 @@ class Stereo(Ranged):
 
 def _mapping(img: Tensor, low: float, high: float, screen: float, gain: float) -> Tensor:
     """The same `Scene.mapping` for each frame."""
-    row = torch.tensor([low, high, screen, gain], dtype=torch.float32)
-    return upload(row.repeat(*img.shape[:-3], 1), img.device)
+    return _repeated((low, high, screen, gain), img.shape[:-3]).on(img.device)[0]
+
+
+@functools.lru_cache(16)
+def _repeated(row: tuple[float, ...], frames: torch.Size) -> Constants:
+    return Constants(torch.tensor(row, dtype=torch.float32).repeat(*frames, 1))
 
 
 def _views(

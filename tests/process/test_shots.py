@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from framepipe import Batch, ConfigError, Error
 from framepipe.process import Stereo
 from framepipe.process.chain import history_of
-from framepipe.process.shots import HISTORY
+from framepipe.process.shots import HISTORY, ShotRange
 from framepipe.run import run
 from framepipe.run.job import Job
-from tests.run.scene import contents, scene
+from tests.run.scene import contents, read_video, scene
 
 HEIGHT, WIDTH = 96, 240
 DISPARITY = 58
@@ -99,6 +99,20 @@ def test_a_fast_pan_over_texture_is_no_cut():
     img[:, 1:] = torch.rand(8, 2, HEIGHT, WIDTH, generator=torch.Generator().manual_seed(0))
     depth[4:, ..., :20] = 6
     assert movement(disparities(img, depth)).max() < 0.4
+
+
+def test_a_real_models_depth_is_steadier(data):
+    clips = (data / f"video_rgb_plus_depth/example1_{name}.mp4" for name in ("input_video", "depth"))
+    img, depth = (torch.from_numpy(read_video(clip)[0][:, ::8, ::8].copy()).movedim(-1, 1) for clip in clips)
+    depth = depth[:, :1].float()
+    low, extent = (each.view(-1, 1, 1, 1) for each in ShotRange()(Batch(img), depth, None, distances=False))
+    still = (img.int().diff(dim=0).abs().amax(1) < 8).float().mean(0) > 0.97
+    by_shot, by_run = (
+        place.diff(dim=0)[..., still].abs().mean((1, 2))
+        for place in ((depth - low) / extent, depth / extent.mean())
+    )
+    assert by_shot.mean() < 0.85 * by_run.mean()
+    assert by_shot.max() < 0.75 * by_run.max()
 
 
 def test_frames_with_flat_depth_or_none_are_flat_and_spoil_no_others():
