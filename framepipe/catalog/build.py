@@ -14,6 +14,7 @@ from framepipe.catalog.cameras import Posed, Readers, intrinsics_of, poses_of
 from framepipe.catalog.catalog import ABSENT, Catalog
 from framepipe.catalog.findings import Findings
 from framepipe.catalog.lenses import Fields, given_lenses, joined, without_needless
+from framepipe.catalog.list_sequences import doubt_one_sequence, labels_of, named_rows, regrouped
 from framepipe.catalog.listing import Listing
 from framepipe.catalog.match import own_times
 from framepipe.catalog.mix import in_set, mix_catalogs
@@ -77,21 +78,45 @@ def _doubt_kinds(config: Config, findings: Findings) -> None:
 def _build(config: Config, findings: Findings) -> Catalog | None:
     _doubt_kinds(config, findings)
     config = without_absent(config)
-    return assemble(list(find_sequences(config, findings)), config, findings, Readers())
+    sequences = list(find_sequences(config, findings))
+    if sequences and config.pair.sequence:
+        return _in_named_sequences(sequences, config, findings)
+    doubt_one_sequence(sequences, config, findings)
+    return assemble(sequences, config, findings, Readers())
+
+
+def _in_named_sequences(sequences: list[Sequence], config: Config, findings: Findings) -> Catalog | None:
+    """Cameras go by the whole list, and the slice by each sequence that it names."""
+    assert config.pair.sequence
+    sequences = [each for each in sequences if len(each.rows["img"])] or sequences
+    whole = config.model_copy(update={"step": 1} | dict.fromkeys(("start", "stop", "start_s", "stop_s")))
+    if (catalog := assemble(sequences, whole, findings, Readers())) is None:
+        return None
+    with findings.noting():
+        named = named_rows(sequences, config.pair.sequence)
+        sliced = [
+            (name, rows[_taken(name, catalog.timestamps[rows], config, findings)]) for name, rows in named
+        ]
+        if not (kept := [(name, rows) for name, rows in sliced if rows]):
+            raise _empty_slice(config, max(len(rows) for _, rows in named))
+        return regrouped(catalog, _distinct([name for name, _ in kept]), [rows for _, rows in kept])
+    return None
+
+
+def _empty_slice(config: Config, longest: int) -> ConfigError:
+    names = (f"{key}_s" if getattr(config, f"{key}_s") is not None else key for key in ("start", "stop"))
+    keys = ", ".join(f"{name}: {getattr(config, name)}" for name in names).replace("None", "null")
+    return ConfigError(f"{keys} leave none of {longest:,} samples", "Widen the slice.")
 
 
 def assemble(sequences: list[Sequence], config: Config, findings: Findings, read: Readers) -> Catalog | None:
     """The sequences' slices as one table, with their cameras."""
-    taken = [_taken(sequence, config, findings) for sequence in sequences]
+    taken = [_taken(each.name, _timestamps(each, config), config, findings) for each in sequences]
     sizes = [len(sequence.rows["img"]) for sequence in sequences]
     kept = [n for n, size in enumerate(sizes) if range(size)[taken[n]]]
     if not kept:
         if any(sizes):
-            names = (
-                f"{key}_s" if getattr(config, f"{key}_s") is not None else key for key in ("start", "stop")
-            )
-            keys = ", ".join(f"{name}: {getattr(config, name)}" for name in names).replace("None", "null")
-            findings.fault(ConfigError(f"{keys} leave none of {max(sizes):,} samples", "Widen the slice."))
+            findings.fault(_empty_slice(config, max(sizes)))
         elif not findings.faults:
             findings.fault(PairingError("No image has a frame in every stream", *findings.warnings[:3]))
         return None
@@ -131,6 +156,9 @@ def assemble(sequences: list[Sequence], config: Config, findings: Findings, read
         with findings.noting():
             lenses = _with_given(lenses, sequences, sizes, config, findings, read)
     _check_rays(config, intrinsics is not None, findings)
+    labels = None
+    with findings.noting():
+        labels = labels_of(sequences, config)
     return Catalog(
         sources=_sources(sequences, config),
         frames={name: _frames(sequences, name) for name in config.streams},
@@ -141,6 +169,7 @@ def assemble(sequences: list[Sequence], config: Config, findings: Findings, read
         poses=poses,
         pose_valid=pose_valid,
         meanings=meanings,
+        labels=labels,
         frame_intrinsics=frame_intrinsics,
         lenses=without_needless(lenses),
     )
@@ -242,11 +271,11 @@ def _frames(sequences: list[Sequence], name: str) -> NDArray[np.int64]:
     )
 
 
-def _taken(sequence: Sequence, config: Config, findings: Findings) -> slice:
+def _taken(name: str, times: NDArray[np.float64], config: Config, findings: Findings) -> slice:
     start, stop = config.start, config.stop
-    if (config.start_s is not None or config.stop_s is not None) and len(sequence.rows["img"]):
-        if np.isnan(times := _timestamps(sequence, config)).any():
-            fault = f"A time range is set, but the frames of '{sequence.name}' have no timestamps."
+    if (config.start_s is not None or config.stop_s is not None) and len(times):
+        if np.isnan(times).any():
+            fault = f"A time range is set, but the frames of '{name}' have no timestamps."
             findings.fault(ConfigError(fault, "Count frames with the keys start and stop instead."))
             return slice(None)
         # A clock that jumps back stands still. Matroska rounds times to milliseconds.

@@ -12,6 +12,7 @@ from framepipe import storage
 from framepipe.catalog import list_times
 from framepipe.catalog.findings import Findings
 from framepipe.catalog.header import time_unit, titles_of
+from framepipe.catalog.list_columns import cells_of
 from framepipe.catalog.listing import Existing, Listing, is_frame, is_unread_picture, of_paths
 from framepipe.catalog.match import SECONDS
 from framepipe.catalog.patterns import expand, not_found, some
@@ -46,6 +47,8 @@ class _Lines:
     """The columns that hold files."""
     titles: list[str]
     """The header or comment that names a column of times, if one does."""
+    above: list[list[str]]
+    """The lines above the first sample that have as many cells, the nearest first."""
 
 
 def listings_from(path: str, root: str, config: Config, findings: Findings) -> dict[str, Listing]:
@@ -57,12 +60,17 @@ def listings_from(path: str, root: str, config: Config, findings: Findings) -> d
     found = {name: [finders[name](row[column]) for row in lines.rows] for name, column in columns.items()}
     finders.clear()  # They hold every name in their folders.
     whole = _complete(lines, columns, found, config, findings)
-    return {
+    listings = {
         name: _listing(
             name, lines, column, [found[name][row] or "" for row in whole], whole, config, findings
         )
         for name, column in columns.items()
     }
+    if config.pair.sequence or config.pair.labels:
+        rows, numbers = [lines.rows[row] for row in whole], [lines.numbers[row] for row in whole]
+        cells = cells_of(path, [lines.header, *lines.above], rows, numbers, config.pair)
+        listings["img"] = replace(listings["img"], cells=cells)
+    return listings
 
 
 def listing_from(name: str, path: str, root: str, config: Config, findings: Findings) -> Listing:
@@ -86,7 +94,7 @@ def _read(key: str, path: str, finders: Iterable[_Finder]) -> _Lines:
         raise not_found(key, path, "The path is relative to root.")
     text = read_text(path, MAX_BYTES)
     split = _splitter([line for _, line in islice(content_lines(text), 10)], finders)
-    lines = _Lines(path, [], [], [], [], [])
+    lines = _Lines(path, [], [], [], [], [], [])
     for number, line in content_lines(text):
         row = split(line)
         files = [n for n, field in enumerate(row) if is_frame(field)]
@@ -106,7 +114,8 @@ def _read(key: str, path: str, finders: Iterable[_Finder]) -> _Lines:
     # A comment may name the columns too.
     above = text.split("\n", lines.numbers[0])[: lines.numbers[0] - 1]
     cells = (split(titles_of(line[:2000]).lower()) for line in above[:-30:-1])
-    titles = list_times.titles_among([each for each in cells if len(each) == len(lines.rows[0])])
+    lines.above.extend(each for each in cells if len(each) == len(lines.rows[0]))
+    titles = list_times.titles_among(lines.above)
     return replace(lines, header=lines.header if len(lines.header) > lines.columns[-1] else [], titles=titles)
 
 

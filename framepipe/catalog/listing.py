@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from framepipe import storage
 from framepipe.catalog.fingerprint import Fingerprint
 from framepipe.catalog.hdf5 import HDF5_SUFFIXES
+from framepipe.catalog.list_columns import Cells
 from framepipe.catalog.names import decimal_times, distinctive, natural_order, stems_of
 from framepipe.catalog.patterns import expand, not_found, scan, some
 from framepipe.catalog.recording import RECORDING_SUFFIXES
@@ -93,6 +94,8 @@ class Listing:
     """Of a list: the plain numbers that stand right before its files, in `pair.time_unit`."""
     stack: Fingerprint | None = None
     """Of a stack or a recording."""
+    cells: Cells | None = None
+    """Of a list: the columns that give its sequences and labels."""
 
     def __len__(self) -> int:
         return len(self.paths) if self.clip_length is None else self.clip_length
@@ -144,6 +147,7 @@ class Listing:
             media=self.media[list(files)],
             times=None if self.times is None else self.times[list(files)],
             leading_times=None if self.leading_times is None else self.leading_times[list(files)],
+            cells=self.cells and {column: each[list(files)] for column, each in self.cells.items()},
         )
 
 

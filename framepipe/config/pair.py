@@ -1,12 +1,17 @@
 """The keys of `pair`: how each image finds its frame of the other streams."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field, model_validator
 
 from framepipe.config.encoding import Finite, Positive
 from framepipe.config.model import Model
 from framepipe.config.scalars import Integer, Path
 
 Rule = Literal["auto", "name", "number", "time", "order"]
+Column = Annotated[int, Field(ge=1, strict=True)] | Path
+"""A list's column: its number from 1, or its title."""
+FOLDER = "folder"
 
 
 class Pair(Model):
@@ -30,6 +35,21 @@ class Pair(Model):
     """A text file that names one sample's files on each line."""
     columns: tuple[str, ...] | None = None
     """The stream of each column of files in `list`, for when their paths and the header don't tell."""
+    sequence: Column | None = None
+    """The column of `list` that names each sample's sequence, or `folder` for its image's folder."""
+    labels: tuple[Path, ...] | dict[str, Column] | Path = ()
+    """The columns of `list` to deliver in `batch.labels`: titles, or by name a title or a number from 1."""
+
+    @property
+    def label_columns(self) -> dict[str, Column]:
+        labels = (self.labels,) if isinstance(self.labels, str) else self.labels
+        return labels if isinstance(labels, dict) else {title: title for title in labels}
+
+    @model_validator(mode="after")
+    def _columns_of_a_list(self) -> "Pair":
+        if self.list is None and (self.labels or self.sequence not in (None, FOLDER)):
+            raise ValueError("has columns to read but no list; give the list's path too")
+        return self
 
     def offsets(self, stream: str) -> tuple[int, float]:
         """A stream's `offset` and `offset_s`."""

@@ -151,6 +151,8 @@ class Data(Model):
         for key in ("offset", "offset_s"):
             if isinstance(offsets := getattr(pair, key), dict) and not offsets.keys() <= set(others):
                 raise ValueError(f"should have an {key} only for: {', '.join(others) or 'no stream'}")
+        if pair.labels and "labels" in others:
+            raise ValueError("has labels, and so is an extra stream called; rename the stream")
         if pair.columns is not None:
             if pair.list is None:
                 raise ValueError("has columns but no list; give the list's path too")
