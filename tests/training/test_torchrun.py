@@ -7,10 +7,11 @@ import sys
 
 import torch
 
+from tests.test_docs import ROOT, blocks
 from tests.training import train
 
 
-def torchrun(*arguments):
+def torchrun(*arguments, script=train.__file__):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -21,7 +22,7 @@ def torchrun(*arguments):
             *launcher,
             "--master-addr=127.0.0.1",
             "--local-addr=127.0.0.1",
-            train.__file__,
+            script,
             *map(str, arguments),
         ],
         env={**os.environ, "OMP_NUM_THREADS": "1", **loopback.get(sys.platform, {})},
@@ -58,3 +59,17 @@ def test_a_killed_run_resumes_with_one_process_and_with_two(shot, tmp_path):
         assert seen == [(epoch, index) for epoch in range(train.EPOCHS) for index in range(23)]
         weights = [torch.load(each / "final.pt", weights_only=True) for each in (folder, straight)]
         torch.testing.assert_close(*weights)
+
+
+def test_the_manuals_script_learns_on_two_ranks(tmp_path, monkeypatch):
+    (script,) = (text for _, _, text in blocks(ROOT / "docs/mixing.md") if text.startswith("# train.py"))
+    for folder in ("sample_media", "pipelines"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    (tmp_path / "train.py").write_text(f"import torch; torch.manual_seed(0)\n{script}")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # two ranks cannot share one GPU
+    done = torchrun(script="train.py")
+    assert done.returncode == 0, done.stderr
+    losses = [float(line.split()[-1]) for line in done.stdout.splitlines() if line.startswith("epoch")]
+    assert losses[-1] < losses[0] / 2
+    assert torch.load("checkpoint.pt", weights_only=True)["pipe"]["epoch"] == 3
