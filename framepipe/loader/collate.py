@@ -15,8 +15,9 @@ from framepipe.convert.finish import Finisher
 from framepipe.convert.lookup import Finished
 from framepipe.decode.block import Run
 from framepipe.device.driver import stream_handle
-from framepipe.device.transfer import hand_over, host_empty, upload
+from framepipe.device.transfer import hand_over, upload
 from framepipe.errors import DecodeError
+from framepipe.loader.cameras import CameraUploader
 from framepipe.loader.samples import Samples
 from framepipe.loader.stats import Stats
 from framepipe.transforms.chain import Transforms
@@ -35,6 +36,7 @@ class Collator:
             for name, stream in config.streams.items()
         }
         self._with_gaps = {name for name, frames in catalog.frames.items() if (frames == ABSENT).any()}
+        self._upload_cameras = CameraUploader(config, device)
         self._rays_to_z = RaysToZ(config)
         self._kinds = {name: each.kind for name, each in (catalog.meanings or {}).items() if each.kind}
         videos = {} if config.img.tone_map else catalog.sources["img"].videos
@@ -121,21 +123,10 @@ class Collator:
         rows = samples.rows if self._windowed else samples.rows[:, 0]
         shown = (("img", img), ("depth", depth))
         sizes = {name: (frames.shape[-1], frames.shape[-2]) for name, frames in shown if frames is not None}
-        self._set_cameras(batch, catalog.cameras_at(rows, sizes))
+        for name, values in self._upload_cameras(catalog.cameras_at(rows, sizes)).items():
+            setattr(batch, name, values)
         self._rays_to_z(batch)
         return batch
-
-    def _set_cameras(self, batch: Batch, fields: dict[str, NDArray[Any]]) -> None:
-        """The numbers go up in one copy, since a copy costs the same whatever its size."""
-        numbers = {name: values for name, values in fields.items() if values.dtype == np.float32}
-        sizes = [values.size for values in numbers.values()]
-        staged = host_empty((sum(sizes),), torch.float32, self._device)
-        np.concatenate(list(numbers.values()), axis=None, out=staged.numpy())
-        parts = staged.to(self._device, non_blocking=self._on_gpu).split_with_sizes(sizes)
-        for (name, values), part in zip(numbers.items(), parts, strict=True):
-            setattr(batch, name, part.view(values.shape))
-        for name in fields.keys() - numbers.keys():
-            setattr(batch, name, self._upload(fields[name]))
 
     def _upload(self, array: NDArray[Any]) -> Tensor:
         return upload(torch.from_numpy(np.ascontiguousarray(array)), self._device)

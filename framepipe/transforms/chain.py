@@ -46,6 +46,7 @@ class Transforms:
                 self._stages.append([(number, _prepare(step)) for number, step in steps])
             else:
                 self._stages.extend(self._function(config, number) for number, _ in steps)
+        self._draws = not all(map(callable, self._stages))
 
     def _function(self, config: Config, number: int) -> Callable[[Batch], Any]:
         transform, streams = (
@@ -72,7 +73,7 @@ class Transforms:
         """
         if not self._stages:
             return join(parts)
-        draws = draw(self._seed, epoch, positions, self._count)
+        draws = draw(self._seed, epoch, positions, self._count) if self._draws else np.empty(0)
         for number in self._by_batch:
             draws[number] = draw(self._seed, epoch, np.array([reached]), self._count)[number]
         calls, normalized = Calls(), set[str]()

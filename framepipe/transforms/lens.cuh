@@ -40,7 +40,7 @@ struct Lens {
             growth = (1 + a2 * (3 * k[0] + a2 * (5 * k[1] + a2 * (7 * k[2] + a2 * 9 * k[3])))) / (1 + r2);
             slope = (growth - radial) / (2 * r2);
         } else {
-            float over = 1 / (1 + r2 * (k[5] + r2 * (k[6] + r2 * k[7])));
+            float over = __fdividef(1, 1 + r2 * (k[5] + r2 * (k[6] + r2 * k[7])));
             radial = (1 + r2 * (k[0] + r2 * (k[1] + r2 * k[4]))) * over;
             slope = (k[0] + r2 * (2 * k[1] + r2 * (3 * k[4])) - radial * (k[5] + r2 * (2 * k[6] + r2 * (3 * k[7])))) * over;
             growth = radial + 2 * r2 * slope;
@@ -56,7 +56,9 @@ struct Lens {
         return bent.unfolded;
     }
 
-    __device__ void unproject_pinhole(float& x, float& y) const { y = (y - cy) / fy, x = (x - cx - y * skew) / fx; }
+    __device__ void unproject_pinhole(float& x, float& y) const {
+        y = __fdividef(y - cy, fy), x = __fdividef(x - cx - y * skew, fx);
+    }
 
     // A pixel into its ray, in place. False if it has none.
     __device__ bool unproject(float& x, float& y) const {
@@ -70,7 +72,7 @@ struct Lens {
             float xx = bent.radial + 2 * x * x * bent.slope + 2 * p1 * y + 6 * p2 * x;
             float xy = 2 * (x * y * bent.slope + p1 * x + p2 * y);
             float yy = bent.radial + 2 * y * y * bent.slope + 6 * p1 * y + 2 * p2 * x;
-            float step = 1 / (xx * yy - xy * xy);
+            float step = __fdividef(1, xx * yy - xy * xy);
             x -= (yy * off_x - xy * off_y) * step, y -= (xx * off_y - xy * off_x) * step;
         }
         return false;

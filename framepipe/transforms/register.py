@@ -37,7 +37,7 @@ _MARGIN = 1 / 256
 """In pixels: a centre on the border of two quadrilaterals is in both, however it rounds."""
 _FARTHEST = 0x7FFFFFFF
 _CLOCKWISE = ((0, 0), (0, 1), (1, 1), (1, 0))
-_TILE_ROWS, _TILE_COLUMNS = 16, 32
+_TILE_FRAMES, _TILE_ROWS, _TILE_COLUMNS = 4, 16, 32
 
 
 class Rig(NamedTuple):
@@ -96,15 +96,15 @@ def with_kernel(
 ) -> Registered:
     """`depth` in the image's camera, wherever the image is `filled`."""
     *leading, height, width = depth.shape
-    shape = (*leading, *size)
+    shape, frames = (*leading, *size), rig.to_img.numel() // 16
     winners = depth.new_zeros(shape, dtype=torch.int64)
     kernels.launch(
         "draw",
-        (rig.to_img.numel() // 16 * -(-width // _TILE_COLUMNS), -(-height // _TILE_ROWS)),
+        (-(-frames // _TILE_FRAMES) * -(-width // _TILE_COLUMNS), -(-height // _TILE_ROWS)),
         128,
         *(depth, 0 if valid is None else valid, winners),
-        *(*rig.depth.arguments(), rig.to_img, *rig.img.arguments()),
-        *(height, width, *size),
+        *(*rig.depth.arguments()[:2], rig.to_img, *rig.img.arguments()),
+        *(frames, height, width, *size),
     )
     result, count = (
         Registered(depth.new_empty(shape), depth.new_empty(shape, dtype=torch.bool), winners),

@@ -150,6 +150,7 @@ template <class T> T atomicOr(T* at, T value) { return std::exchange(*at, *at | 
 template <class T> T atomicXor(T* at, T value) { return std::exchange(*at, *at ^ value); }
 inline int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }
 inline int __clzll(unsigned long long bits) { return bits ? __builtin_clzll(bits) : 64; }
+inline float __fdividef(float a, float b) { return a / b; }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }

@@ -19,6 +19,7 @@ from tests.transforms.rigs import (
     K,
     fetch,
     picture,
+    pipeline,
     project,
     rays,
     terms,
@@ -181,7 +182,7 @@ def rough_scene(folder, device, lens):
         }
 
     steps = [{"random_crop": [101, 150]}, {"random_flip": 0.5}, more, "undistort", "register"]
-    keys = {"camera": {**RIG, "distortion": LENSES[lens]}, "window": 2, "transforms": steps}
+    keys = {"camera": {**RIG, "distortion": LENSES[lens]}, "window": 3, "transforms": steps}
     return fetch(folder, device, picture(frames=4), depth.astype(np.float32), extra, **keys).pixel_fields()
 
 
@@ -289,3 +290,17 @@ def test_the_kernels_agree_with_torch_for_any_camera(seed):
     found = undistort.with_kernel(HostKernels(undistort.KERNELS), tensors, ["img"], True, rig.img, size)
     expected = undistort.with_torch(tensors, ["img"], True, rig.img, size)
     assert ((found["img"].int() - expected["img"]).abs() > 1).float().mean() < 2e-3
+
+
+def test_cameras_that_are_kept_on_the_device_cannot_be_spoilt(tmp_path, device):
+    def spoil(batch):
+        batch.depth_to_img[:, 0, 3] += 0.01
+
+    frames = picture(frames=9)[[0] * 9], slope()[0][[0] * 9]
+    for steps in (["undistort", "register"], ["undistort", spoil, "register"]):
+        with pipeline(tmp_path, device, *frames, camera=RIG, transforms=steps, batch_size=2) as pipe:
+            depths = []
+            for batch in pipe:
+                depths += batch.depth
+                batch.intrinsics.zero_()
+        assert depths[0].any() and all(torch.equal(each, depths[0]) for each in depths)
