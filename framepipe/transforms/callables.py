@@ -9,11 +9,14 @@ from torch import Tensor
 from framepipe.batch import Batch
 from framepipe.errors import ConfigError
 
+_CAMERAS = ("intrinsics", "distortion", "is_fisheye", "depth_intrinsics", "depth_distortion", "depth_to_img")
+
 
 class Calls:
     """Calls one batch's transforms. What one of them leaves behind, a later one may still bring along."""
 
-    def __init__(self) -> None:
+    def __init__(self, optional_cameras: bool) -> None:
+        self._optional_cameras = optional_cameras
         self._left_behind: dict[str, ConfigError] = {}
 
     def __call__(self, function: Callable[[Batch], Any], parts: list[Batch]) -> list[Batch]:
@@ -27,7 +30,7 @@ class Calls:
 
     def _call(self, function: Callable[[Batch], Any], batch: Batch, earlier: set[str]) -> Batch:
         name = getattr(function, "__name__", type(function).__name__)
-        followers = {"valid": "depth", "intrinsics": "img"}
+        followers = {"valid": "depth", "intrinsics": "img", "depth_intrinsics": "depth"}
         followers |= {f"{key}_valid": key for key in batch.extra if f"{key}_valid" in batch.extra}
         before = {key: batch[key] for pair in followers.items() for key in pair}
         camera = batch.intrinsics.clone() if isinstance(batch.intrinsics, Tensor) else None
@@ -45,6 +48,11 @@ class Calls:
                 if owed:
                     self._left_behind.pop(follower, None)
             elif not owed and not _still_fits(follower, before[follower], old, new):
+                if self._optional_cameras and follower in _CAMERAS:
+                    # A preset brought them unasked, so they go rather than stand in the way.
+                    for each in _CAMERAS:
+                        setattr(batch, each, None)
+                    continue
                 self._left_behind[follower] = ConfigError(
                     f"The transform {name} changed {key} from {_size(old)} to {_size(new)},"
                     f" but left {follower} as it was.",
@@ -59,7 +67,7 @@ def _field(batch: Batch, key: str) -> Any:
 
 
 def _still_fits(follower: str, value: Tensor, old: Tensor, new: Tensor) -> bool:
-    return _same_corner(old, new) if follower == "intrinsics" else value.shape[-2:] == new.shape[-2:]
+    return _same_corner(old, new) if follower in _CAMERAS else value.shape[-2:] == new.shape[-2:]
 
 
 def _result(name: str, function: Callable[[Batch], Any], batch: Batch) -> tuple[Batch, Mapping[str, Any]]:

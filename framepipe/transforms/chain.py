@@ -29,6 +29,10 @@ _SALT = 0x7472616E73666F72
 _DRAWS_PER_STEP = 4
 
 
+class _LensStep(functools.partial[None]):
+    """Changes a batch in place and keeps it true, so it needs none of the checks on a user's transform."""
+
+
 class Transforms:
     """Works on the current stream, and never waits for the device."""
 
@@ -46,6 +50,7 @@ class Transforms:
                 self._stages.append([(number, _prepare(step)) for number, step in steps])
             else:
                 self._stages.extend(self._function(config, number) for number, _ in steps)
+        self._optional_cameras = config.camera.optional and not config.camera.intrinsics
         self._draws = not all(map(callable, self._stages))
 
     def _function(self, config: Config, number: int) -> Callable[[Batch], Any]:
@@ -55,11 +60,11 @@ class Transforms:
         )
         of_depth = ("depth", "valid", *streams, *(f"{name}_valid" for name in streams))
         if transform == "register":
-            return functools.partial(register, of_depth=of_depth)
+            return _LensStep(register, of_depth=of_depth)
         if transform == "undistort":
             # `register` sees through depth's lens itself. To resample twice would shift depth, and narrow it.
             depth_too = "register" not in config.transforms[number:]
-            return functools.partial(undistort, kinds=self._kinds, of_depth=of_depth, depth_too=depth_too)
+            return _LensStep(undistort, kinds=self._kinds, of_depth=of_depth, depth_too=depth_too)
         assert callable(transform)
         return transform
 
@@ -76,10 +81,14 @@ class Transforms:
         draws = draw(self._seed, epoch, positions, self._count) if self._draws else np.empty(0)
         for number in self._by_batch:
             draws[number] = draw(self._seed, epoch, np.array([reached]), self._count)[number]
-        calls, normalized = Calls(), set[str]()
+        calls, normalized = Calls(self._optional_cameras), set[str]()
         for stage in self._stages:
             if can_join(parts):
                 parts = [join(parts)]
+            if isinstance(stage, _LensStep):
+                for part in parts:
+                    stage(part)
+                continue
             if callable(stage):
                 _mark(parts, normalized)
                 first, *_ = parts = calls(stage, parts)

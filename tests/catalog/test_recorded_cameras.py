@@ -100,6 +100,8 @@ def test_what_the_preset_did_without_a_calibration_it_still_does(data):
     batch = first(**keys, camera={"intrinsics": [9, 9, 4, 4]})
     assert batch.intrinsics[0, 0, 0] == 9 and batch.distortion is None and batch.depth_intrinsics is None
     assert first(**keys, img={"region": "left"}).intrinsics is None
+    halved = first(**keys, transforms=[lambda batch: {"img": batch.img[..., ::2, ::2]}])
+    assert halved.img.shape[-1] == 640 and halved.intrinsics is None and halved.distortion is None
     stored = first(**keys, depth={"units_per_meter": None})
     with pytest.raises(ConfigError, match="units_per_meter"):
         Points()(stored)

@@ -234,6 +234,10 @@ def test_the_kernels_compile():
         ({"transforms": ["undistort"]}, "undistort needs the camera's intrinsics"),
         ({"transforms": [{"undistort": None}]}, "undistort takes no value"),
         ({"transforms": ["register"], "camera": {"intrinsics": K}}, "(?s)camera of its own.*resize: img"),
+        (
+            {"camera": RIG, "transforms": [lambda batch: {"depth": batch.depth[..., ::2], "valid": None}]},
+            "left depth_intrinsics as it was",
+        ),
         ({"camera": {"distortion": {"k1": 0.1}}}, "needs intrinsics too"),
         ({"camera": {**RIG, "distortion": [0.1] * 14}}, "has 14 numbers"),
         ({"camera": {**RIG, "distortion": {"model": "fisheye", "p1": 0.1}}}, "only k1, k2, k3 and k4"),
