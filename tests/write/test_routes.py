@@ -51,7 +51,7 @@ def test_run_writer_and_write_image_give_the_same_right_files(device, tmp_path):
     assert np.array_equal(Image.open(tmp_path / "run/000006.jpg"), Image.open(tmp_path / "usual.jpg"))
 
 
-@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 def test_a_kill_then_a_full_disk_then_resuming_give_the_bytes_of_one_run(
     route, device, tmp_path, monkeypatch
 ):
