@@ -37,13 +37,18 @@ from framepipe.run import run
 QUALITY = 95
 STEREO_SLACK = 0.001  # the share of values that a last bit of depth may move
 MOST_FRAMES = {"cuda:0": 1024, "cpu": 256}
-STAGES = {  # the first six share the loop's thread, and the others add up over threads of their own
+STAGES = {  # those up to `close` share the loop's thread, and the others add up over threads of their own
+    "catalog": "framepipe.loader.pipeline:Pipeline._set_up",
     "start": "framepipe.run.job:start",
     "loop": "framepipe.run.job:Job.consume",
     "loop_process": "framepipe.process.chain:Chain.__call__",
     "loop_stamps": "framepipe.run.job:_Outputs._pass",
     "loop_queue": "framepipe.run.targets:FileWork.write",
+    "loop_pack": "framepipe.write.stills:Png.pack",
+    "loop_stage": "framepipe.write.background:Background.stage",
     "drain": "framepipe.write.driver:Driver.close",
+    "finish": "framepipe.run.job:Job.finish",
+    "close": "framepipe.loader.pipeline:Pipeline.close",
     "stamps": "framepipe.run.inputs:Inputs.stamps",
     "gpu_wait": "framepipe.write.background:Staged.arrays",
     "fetch": "framepipe.write.cuda_stills.strips:Strips.files",

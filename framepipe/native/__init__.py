@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from framepipe.errors import DeviceError
@@ -32,6 +33,14 @@ def c_strings(paths: Sequence[str]) -> bytes:
     if text.count("\0") > len(paths):
         raise ValueError("a path holds a null character")
     return text.encode("utf-16-le", "surrogatepass") if sys.platform == "win32" else os.fsencode(text)
+
+
+@functools.cache
+def crc_tables() -> NDArray[np.uint32]:
+    """What the functions that take a CRC need."""
+    tables = np.empty((16, 256), np.uint32)
+    call("fill_crc_tables", tables)
+    return tables
 
 
 @functools.cache

@@ -1,5 +1,5 @@
 // Verifies the chunks of PNG files and joins their image data. decode/stills/png_file.py reads what they say.
-#include "native.h"
+#include "crc.h"
 
 enum { BAD_SIGNATURE = 1, CUT_SHORT, BAD_CRC };
 enum { SIGNATURE_BYTES = 8, FRAMING = 12 };  // a chunk's length, name and CRC
@@ -13,29 +13,6 @@ typedef struct {
   int64_t end;  // of what was written; after BAD_CRC, where that chunk starts in the file
   int64_t fault;
 } Png;
-
-typedef uint32_t CrcTable[256];
-
-// Entry [n][b] is the CRC of byte b with n zeros after it, so that 16 bytes are looked up at once.
-EXPORT void fill_crc_tables(CrcTable tables[16]) {
-  for (uint32_t byte = 0; byte < 256; ++byte) {
-    uint32_t crc = byte;
-    for (int n = 0; n < 16; tables[n++][byte] = crc)
-      for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ (crc & 1 ? 0xEDB88320 : 0);
-  }
-}
-
-static uint32_t crc32(const CrcTable* tables, const uint8_t* data, int64_t size) {
-  uint32_t crc = ~0u;
-  for (; size >= 16; size -= 16, data += 16) {
-    uint32_t next = 0;
-    for (int i = 15; i >= 4; --i) next ^= tables[15 - i][data[i]];
-    for (int i = 0; i < 4; ++i) next ^= tables[15 - i][data[i] ^ (uint8_t)(crc >> 8 * i)];
-    crc = next;
-  }
-  while (size--) crc = crc >> 8 ^ tables[0][(uint8_t)crc ^ *data++];
-  return ~crc;
-}
 
 static int64_t big_endian(const uint8_t* at) { return (uint32_t)at[0] << 24 | at[1] << 16 | at[2] << 8 | at[3]; }
 
@@ -52,7 +29,7 @@ static int64_t verify(Png* png, const CrcTable* tables) {
     const int64_t most = png->size - png->end - FRAMING;
     if (most < 0 || big_endian(chunk) > most) return CUT_SHORT;
     const int64_t length = big_endian(chunk);
-    if (crc32(tables, chunk + 4, length + 4) != big_endian(chunk + 8 + length)) return BAD_CRC;
+    if (crc_of(tables, chunk + 4, length + 4) != big_endian(chunk + 8 + length)) return BAD_CRC;
     if (is_named(chunk, "IEND")) return 0;
     if (is_named(chunk, "IDAT")) png->stream_size += length;
     png->end += length + FRAMING;

@@ -67,9 +67,12 @@ class Inputs:
         made = iter(stamps_of([self.paths[file] for file in local], self._shares[local].tolist()))
         return [self._url_stamps.get(self.paths[file]) or next(made) for file in files]
 
-    def unstamped(self, samples: NDArray[np.int64]) -> list[int]:
-        """Those files of these samples that have no stamp yet."""
-        return [file for file in self.files_of(samples) if not self.stamped[file]]
+    def unstamped(self, samples: NDArray[np.int64]) -> tuple[list[int], list[int]]:
+        """These samples' files that have no stamp yet, in order of use; and each one's first sample."""
+        used = self._files[self._rows[samples]]
+        files, firsts = np.unique(used, return_index=True)
+        firsts = np.sort(firsts[(files != ABSENT) & ~self.stamped[files]])
+        return used.ravel()[firsts].tolist(), samples[np.unravel_index(firsts, used.shape)[0]].tolist()
 
 
 def _camera_hashes(catalog: Catalog) -> Signatures:

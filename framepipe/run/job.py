@@ -111,15 +111,17 @@ class Job:
         )
         spare = min(free_memory(torch.device("cpu")) // (10 * local_ranks()), most)
         limit = spare if config.memory_limit == "auto" else config.memory_limit
-        with Driver(limit) as driver, closing(Stamper(self._inputs)) as stamper:
+        with ExitStack() as journals, Driver(limit) as driver:
             works = [target.open(chunks, driver) for target in self._targets]
+            for work in works:
+                journals.callback(work.journal.close)
             pending = np.asarray(np.any([work.pending for work in works], axis=0))
             wanted = np.flatnonzero(self.samples.with_history(pending))
             if not len(wanted):
                 return Report()
-            outputs = _Outputs(works, wanted, stamper)
-            report = self.consume(self.pipeline.batches(wanted), outputs, advance)
-            outputs.end()
+            with closing(_Outputs(works, wanted, self._inputs)) as outputs:
+                report = self.consume(self.pipeline.batches(wanted), outputs, advance)
+                outputs.end()
             report.skipped = [each for each in report.skipped if pending[each["index"]]]
         for work in works:
             work.complete()
@@ -130,6 +132,8 @@ class Job:
         if not self._calibrated:
             chain.calibrate(lambda: self._calibration_samples(outputs))
             self._calibrated = True
+        if outputs:
+            outputs.begin()
         before = self.pipeline.stats()
         with closing(iter(batches)) as loop:  # type: ignore[type-var]
             for batch in loop:
@@ -177,15 +181,19 @@ class Job:
 class _Outputs:
     """Hands each batch to every output, after noting what it was made from and what was skipped before it."""
 
-    def __init__(
-        self, works: list[FileWork | JoinedWork], wanted: NDArray[np.int64], stamper: Stamper
-    ) -> None:
-        self._works, self._ahead, self._stamper = works, wanted, stamper
+    def __init__(self, works: list[FileWork | JoinedWork], wanted: NDArray[np.int64], inputs: Inputs) -> None:
+        self._works, self._ahead, self._inputs = works, wanted, inputs
+        self._stamper: Stamper | None = None
 
     def calibrated(self, samples: NDArray[np.int64]) -> None:
-        self._stamp(samples)
+        with closing(Stamper(self._inputs, samples)) as stamper:
+            self._stamp(stamper, samples)
         for work in self._works:
             work.journal.calibrated()
+
+    def begin(self) -> None:
+        """Once any calibration is over."""
+        self._stamper = Stamper(self._inputs, self._ahead)
 
     def write(self, batch: Batch, indices: list[int]) -> int:
         """Returns how many of its samples were pending, and not only the history of later ones."""
@@ -197,16 +205,20 @@ class _Outputs:
     def end(self) -> None:
         self._pass(len(self._ahead), [])
 
+    def close(self) -> None:
+        if self._stamper:
+            self._stamper.close()
+
     def _pass(self, count: int, delivered: list[int]) -> None:
+        assert self._stamper
         passed, self._ahead = self._ahead[:count], self._ahead[count:]
-        self._stamper.expect(self._ahead, count)
-        self._stamp(passed)
+        self._stamp(self._stamper, passed)
         if count > len(delivered):
             for work in self._works:
                 work.skip(np.setdiff1d(passed, delivered))
 
-    def _stamp(self, samples: NDArray[np.int64]) -> None:
-        stamps = self._stamper.take(samples)
+    def _stamp(self, stamper: Stamper, samples: NDArray[np.int64]) -> None:
+        stamps = stamper.up_to(samples.item(-1)) if len(samples) else {}
         for work in self._works:
             work.journal.stamped(stamps)
 

@@ -22,7 +22,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -166,6 +166,7 @@ class Journal:
     def __init__(self, record: Record) -> None:
         self._name = record.new_name("")
         self._lock = threading.Lock()
+        self._open: dict[str, BinaryIO] = {}
 
     def finished(self, sizes: dict[range, int]) -> None:
         """The files of these samples are in place, and have these sizes."""
@@ -181,7 +182,16 @@ class Journal:
     def stamped(self, stamps: dict[str, Stamp]) -> None:
         self._append(".stamps", f"{json.dumps(stamps)}\n" if stamps else "")
 
+    def close(self) -> None:
+        """A later note opens the files again."""
+        while self._open:
+            with suppress(OSError):  # what it could not write was reported when that was noted
+                self._open.popitem()[1].close()
+
     def _append(self, suffix: str, text: str) -> None:
         if text:
-            with self._lock, explained(self._name + suffix), open(self._name + suffix, "ab") as file:
-                file.write(text.encode())
+            with self._lock, explained(self._name + suffix):
+                if suffix not in self._open:
+                    self._open[suffix] = open(self._name + suffix, "ab")  # noqa: SIM115
+                self._open[suffix].write(text.encode())
+                self._open[suffix].flush()

@@ -1,5 +1,7 @@
 """Stamping the inputs in threads, a little ahead of the loop. It reads each file again, from the cache."""
 
+from bisect import bisect_right
+from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
@@ -8,35 +10,36 @@ from numpy.typing import NDArray
 from framepipe.run.inputs import Inputs
 from framepipe.run.stamps import Stamp
 
-_THREADS, _SAMPLES_A_TASK = 6, 8
+_THREADS, _FILES_A_TASK, _SAMPLES_AHEAD = 8, 16, 128
 
 
 class Stamper:
-    def __init__(self, inputs: Inputs) -> None:
-        self._inputs = inputs
+    """For those files of some ascending samples that have no stamp yet."""
+
+    def __init__(self, inputs: Inputs, samples: NDArray[np.int64]) -> None:
+        self._inputs, self._taken, self._begun = inputs, 0, 0
+        self._files, self._first_samples = inputs.unstamped(samples)
         self._pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="framepipe-stamp")
-        self._begun: dict[int, tuple[Future[list[Stamp]], int]] = {}
-        self._furthest = -1
+        self._tasks: deque[Future[list[Stamp]]] = deque()
+        self._ready: deque[Stamp] = deque()
+        self._begin_near(samples.item(0))
 
-    def take(self, samples: NDArray[np.int64]) -> dict[str, Stamp]:
-        """By name, the stamps of those files of these samples that had none."""
-        self._begin(files := self._inputs.unstamped(samples))
+    def up_to(self, sample: int) -> dict[str, Stamp]:
+        """By name, the stamps that no earlier call gave, of the files that are read up to this sample."""
+        self._begin_near(sample)
+        files = self._files[self._taken : bisect_right(self._first_samples, sample)]
+        while len(self._ready) < len(files):
+            self._ready += self._tasks.popleft().result()
+        self._taken += len(files)
         self._inputs.stamped[files] = True
-        begun = {self._inputs.names[file]: self._begun.pop(file) for file in files}
-        return {name: task.result()[place] for name, (task, place) in begun.items()}
-
-    def expect(self, samples: NDArray[np.int64], batch_size: int) -> None:
-        """Make a start on the first of these ascending samples."""
-        near = samples[: batch_size + 2 * _THREADS * _SAMPLES_A_TASK]
-        new = near[near.searchsorted(self._furthest, "right") :]
-        while len(new) >= _SAMPLES_A_TASK:
-            self._begin(self._inputs.unstamped(new[:_SAMPLES_A_TASK]))
-            self._furthest, new = new.item(_SAMPLES_A_TASK - 1), new[_SAMPLES_A_TASK:]
+        return {self._inputs.names[file]: self._ready.popleft() for file in files}
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def _begin(self, files: list[int]) -> None:
-        if files := [file for file in files if file not in self._begun]:
-            task = self._pool.submit(self._inputs.stamps, files)
-            self._begun |= {file: (task, place) for place, file in enumerate(files)}
+    def _begin_near(self, sample: int) -> None:
+        soon, near = (bisect_right(self._first_samples, sample + each * _SAMPLES_AHEAD) for each in (1, 2))
+        while self._begun < soon:
+            files = self._files[self._begun : min(self._begun + _FILES_A_TASK, near)]
+            self._tasks.append(self._pool.submit(self._inputs.stamps, files))
+            self._begun += len(files)

@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import suppress
+from itertools import filterfalse
 from typing import NamedTuple
 
 import deflate
@@ -46,16 +47,15 @@ def stamp_of(path: str, share: float = 1) -> Stamp:
 def stamps_of(paths: list[str], shares: list[float]) -> list[Stamp]:
     """As `stamp_of`, but small files are read together, which gives up the GIL far less often."""
     small, stamps = {}, {}
-    for path in paths:
+    for path in filterfalse(is_url, paths):
         with suppress(OSError):
             if (status := storage.stat(path)).kind == "file" and status.size <= _MOST_AT_ONCE:
                 small[path] = status
     parts = storage.read_files(list(small), _buffer.take, _MOST_AT_ONCE)
-    for (path, status), data in zip(
-        small.items(), (view for part in parts for view in part.views()), strict=True
-    ):
-        if 0 < len(data) == status.size:
-            stamps[path] = Stamp(status.size, status.version, 1, deflate.crc32(data))
+    found = (each for part in parts for each in zip(part.sizes.tolist(), part.checksums(), strict=True))
+    for (path, status), (size, checksum) in zip(small.items(), found, strict=True):
+        if 0 < size == status.size:
+            stamps[path] = Stamp(size, status.version, 1, checksum)
     return [stamps.get(path) or stamp_of(path, share) for path, share in zip(paths, shares, strict=True)]
 
 

@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import closing
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -165,7 +166,7 @@ class JoinedTarget(Target):
                 )
             if filled := [segment for segment in segments if os.path.getsize(segment)]:
                 join(self._format, joined.path, filled, self._timeline(joined), self.record.folder)
-                with explained(joined.path):
+                with explained(joined.path), closing(journal):
                     journal.finished({joined.samples: os.path.getsize(joined.path)})
             else:
                 files -= 1

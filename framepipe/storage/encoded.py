@@ -62,6 +62,12 @@ class Encoded:
         """Of `data`, `offsets` and `sizes`, for native code."""
         return self.data.ctypes.data, self.offsets.ctypes.data, self.sizes.ctypes.data
 
+    def checksums(self) -> list[int]:
+        """Each file's CRC-32, taken outside the GIL."""
+        crcs = np.empty(len(self), np.uint32)
+        native.call("crc_files", native.crc_tables(), *self.addresses, len(self), crcs)
+        return list(crcs.tolist())
+
     def start_alike(self, length: int) -> bool:
         """Whether all are known to have the same first `length` bytes, as in most folders."""
         return 0 < length <= self._common_start

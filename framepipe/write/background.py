@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from framepipe.device.transfer import download
+from framepipe.device.transfer import download, mark
 from framepipe.errors import OutputError
 from framepipe.write.packing import Frame, Packed
 
@@ -26,10 +26,7 @@ class Staged:
         self._field, self._files = field, files
         self._tensors = [_to_host(tensor) for tensor in packed.tensors]
         self._checks = [check._replace(values=_to_host(check.values)) for check in packed.checks]
-        self._copied = None
-        if (device := packed.tensors[0].device).type == "cuda":
-            self._copied = torch.cuda.Event(blocking=True)
-            self._copied.record(torch.cuda.current_stream(device))
+        self._copied = mark(packed.tensors[0].device)
 
     def frame(self, row: int, shown: str) -> Frame:
         """Wait for one sample, and raise if it cannot be written to the path `shown`."""

@@ -1,6 +1,7 @@
 """A PNG file's chunks, and its pixels on the host: native/png_filter.c filters, and libdeflate compresses."""
 
 import struct
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,9 +51,10 @@ def _text(key: str, text: str) -> bytes:
 
 
 def _chunk(name: bytes, data: bytes | memoryview) -> list[bytes | memoryview]:
+    # Unlike libdeflate's, zlib's CRC gives up the GIL.
     return [
         struct.pack(">I", len(data)),
         name,
         data,
-        struct.pack(">I", deflate.crc32(data, deflate.crc32(name))),
+        struct.pack(">I", zlib.crc32(data, zlib.crc32(name))),
     ]

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from framepipe import native
 from framepipe.decode.stills.picture import CUT_SHORT, check_size
@@ -61,7 +60,7 @@ def describe_all(encoded: Encoded) -> Iterator[PngInfo | str]:
     files = np.zeros((len(encoded), 6), np.int64)
     files[:, _DATA], files[:, _SIZE] = encoded.data.ctypes.data + encoded.offsets, encoded.sizes
     files[:, _TARGET] = scratch.ctypes.data + starts
-    native.call("split_pngs", files, len(files), _crc_tables())
+    native.call("split_pngs", files, len(files), native.crc_tables())
     read_chunks = functools.lru_cache(1)(_read_chunks)  # a folder's files mostly differ in image data alone
     for row, (start, (stream_size, end, fault)) in enumerate(
         zip(starts.tolist(), files[:, _STREAM_SIZE:].tolist(), strict=True)
@@ -77,13 +76,6 @@ def describe_all(encoded: Encoded) -> Iterator[PngInfo | str]:
                 yield replace(read_chunks(bytes(split[stream_size:])), compressed=split[:stream_size])
             except ValueError as error:
                 yield str(error)
-
-
-@functools.cache
-def _crc_tables() -> NDArray[np.uint32]:
-    tables = np.empty((16, 256), np.uint32)
-    native.call("fill_crc_tables", tables)
-    return tables
 
 
 def _read_chunks(data: bytes) -> PngInfo:
