@@ -88,7 +88,7 @@ def with_framepipe(trial: Trial, stream: str, suffix: str, source: str = "rgb") 
 def opencv_alone(trial: Trial, stream: str, suffix: str, source: str = "rgb") -> Result:
     """The same frames, ready in memory, with a thread on each core. Nothing is read or written."""
     cv2.setNumThreads(0)
-    frames = _frames(trial, stream, source)
+    frames, trial = _frames(trial, stream, source), replace(trial, seconds=trial.seconds / 2)
 
     def encoded(first: int) -> Iterator[int]:
         for number in itertools.count(first):
@@ -105,6 +105,7 @@ def torchvision_alone(trial: Trial) -> Result:
         _planes(frame[..., ::-1].copy()).contiguous().to(trial.device)
         for frame in _frames(trial, "img", "rgb")
     ]
+    trial = replace(trial, seconds=trial.seconds / 2)
     return steady(trial, (len(encode_jpeg(frames, QUALITY)) for _ in itertools.count()))
 
 

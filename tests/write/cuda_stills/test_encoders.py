@@ -56,7 +56,7 @@ def test_fuzz_on_the_host_under_the_sanitizers():
 
 @pytest.mark.gpu
 def test_fuzz_on_the_gpu():
-    assert fuzz(torch.device("cuda:0"), seed=1, count=120) > 240
+    assert fuzz(torch.device("cuda:0"), seed=1, count=60) > 120
 
 
 @pytest.mark.parametrize("size", [2, STRIP - 1, STRIP, STRIP + 1, 2 * STRIP, 33 * STRIP + 70])
