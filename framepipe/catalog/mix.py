@@ -29,6 +29,10 @@ def mix_catalogs(sets: dict[str, Catalog], config: Config, findings: Findings) -
         sequence_names=tuple(f"{name}/{own}" for name, each in sets.items() for own in each.sequence_names),
         sequence_first=_end_to_end([each.sequence_first for each in catalogs]),
         timestamps=np.concatenate([each.timestamps for each in catalogs]),
+        labels={
+            column: np.concatenate([(each.labels or {})[column] for each in catalogs])
+            for column in catalogs[0].labels or ()
+        },
         sets=sets,
     )
 

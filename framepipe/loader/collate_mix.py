@@ -1,7 +1,8 @@
 """A batch from several sets: each is converted by its own keys, then given the fields that it lacks."""
 
 from itertools import groupby
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,12 +13,22 @@ from framepipe.catalog.catalog import Catalog
 from framepipe.catalog.source import span_of
 from framepipe.config.schema import Config
 from framepipe.config.stream import Stream
+from framepipe.convert.finish import Finisher
+from framepipe.decode.block import Run
 from framepipe.loader.collate import Collator
 from framepipe.loader.samples import Samples
 from framepipe.loader.stats import Stats
 
 _USUAL_DTYPES = {"image": "uint8", "depth": "float32", "flow": "float32", "mask": "uint8"}
 _CHANNELS = {"image": 3, "depth": 1, "flow": 2, "mask": 1}
+
+
+class _Turn(NamedTuple):
+    """Neighbouring samples of a batch that are of one set."""
+
+    set: int
+    start: int
+    stop: int
 
 
 class MixCollator(Collator):
@@ -43,13 +54,59 @@ class MixCollator(Collator):
         self._cameras |= {"pose" for each in sets if each.poses is not None}
         self._cameras |= {"intrinsics" for each in sets if each.intrinsics is not None}
         self._some_uncalibrated = len({each.intrinsics is None for each in sets}) > 1
+        first, *others = collators = [collator for _, collator in self._sets]
+        self._alike = all(_fields(each) == _fields(first) for each in others) and not any(
+            each._hdr for each in collators
+        )
+        self._alike &= all(each.measures == "z" for own in config.mix for each in own.streams.values())
+        """Whether frames of one size can go straight into one batch, which spares a part for each set."""
+        self._kinds, self._hdr = first._kinds, {}
+        by_keys: dict[Stream, Finisher] = {}
+        for own, collator in zip(config.mix, collators, strict=True):
+            for name, stream in own.streams.items():
+                keys = stream.model_copy(update={"path": "."})
+                collator._finishers[name] = by_keys.setdefault(keys, collator._finishers[name])
 
     def _parts(self, samples: Samples) -> list[Batch]:
-        """At least one for each run of samples from one set."""
-        parts, first, length, stop = [], self._catalog.set_first, samples.rows.shape[1], 0
-        for number, run in groupby(span_of(first, samples.rows[:, 0]).tolist()):
+        turns, stop = [], 0
+        for number, run in groupby(span_of(self._catalog.set_first, samples.rows[:, 0]).tolist()):
+            turns.append(_Turn(number, stop, stop := stop + len([*run])))
+        whole = self._as_one(samples, turns) if self._alike else None
+        return self._set_by_set(samples, turns) if whole is None else [whole]
+
+    def _as_one(self, samples: Samples, turns: list[_Turn]) -> Batch | None:
+        """None if the sizes differ. Neighbouring sets with the same keys are converted in one go."""
+        length, sets = samples.rows.shape[1], self._sets
+        found: dict[str, list[tuple[Collator, list[Run]]]] = {name: [] for name in samples.frames}
+        for name, (frames, places) in samples.frames.items():
+            for _, alike in groupby(
+                [(sets[turn.set][1]._finishers[name], turn) for turn in turns], itemgetter(0)
+            ):
+                first, *_ = same = [turn for _, turn in alike]
+                forms = frames.runs_by_form(places[first.start * length : same[-1].stop * length])
+                found[name] += [(sets[first.set][1], runs) for runs in forms]
+            if len({runs[0][0].form[0] for _, runs in found[name]}) > 1:
+                return None
+        fields = {
+            name: self._field(name, [collator._finish(name, runs) for collator, runs in forms], samples.rows)
+            for name, forms in found.items()
+        }
+        batch = self._batch(samples, fields)
+        batch.source = [sets[turn.set][0] for turn in turns for _ in range(turn.start, turn.stop)]
+        if self._cameras:
+            rows, firsts = samples.rows if self._windowed else samples.rows[:, 0], self._catalog.set_first
+            sizes = {name: (batch[name].shape[-1], batch[name].shape[-2]) for name in found}
+            own = [
+                sets[number][1]._catalog.cameras_at(rows[start:stop] - firsts.item(number), sizes)
+                for number, start, stop in turns
+            ]
+            self._set_cameras(batch, {name: np.concatenate([each[name] for each in own]) for name in own[0]})
+        return batch
+
+    def _set_by_set(self, samples: Samples, turns: list[_Turn]) -> list[Batch]:
+        parts, first, length = [], self._catalog.set_first, samples.rows.shape[1]
+        for number, start, stop in turns:
             name, collator = self._sets[number]
-            start, stop = stop, stop + len([*run])
             frames = {
                 stream: (kept, places[start * length : stop * length])
                 for stream, (kept, places) in samples.frames.items()
@@ -117,3 +174,10 @@ class MixCollator(Collator):
             scale = each([[x], [y], [1]])
             shift = each([[0, 0, (x - 1) / 2], [0, 0, (y - 1) / 2], [0, 0, 0]])
             part.depth_intrinsics = part.intrinsics * scale + shift
+
+
+def _fields(collator: Collator) -> object:
+    """Decides which fields its batches have."""
+    catalog = collator._catalog
+    cameras = catalog.intrinsics is None, catalog.poses is None, {*(catalog.lenses or ())}
+    return collator._finishers.keys(), collator._kinds, cameras

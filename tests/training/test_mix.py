@@ -83,6 +83,24 @@ def test_each_sample_is_what_its_own_set_gives(sets, keys, device):
         assert sorted(seen) == list(range(pipe.sampler.samples))
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("window", [None, 2])
+def test_sets_of_one_size_keep_their_own_units_and_cameras(sets, window, device):
+    small = sets["small"]
+    alike = {
+        "a": small,
+        "b": small | {"camera": {"intrinsics": PINHOLE | {"fx": 40}}, "start": 3},
+        "c": small | {"depth": {"path": "depth", "units_per_meter": 256, "max": 99}, "step": 2},
+    }
+    pipe = Pipeline(mix=entries(alike), window=window, batch_size=6, shuffle=True, device=device)
+    alone = {name: [*Pipeline(**own, window=window, device=device)] for name, own in alike.items()}
+    for batch in [*pipe, pipe.fetch([-1, 0, 9, 1])]:
+        numbers = zip(batch.source, batch.index.tolist(), strict=True)
+        own = [alone[name][pipe.sampler.sets[name].samples.index(index)] for name, index in numbers]
+        for key in ("img", "depth", "valid", "intrinsics"):
+            assert batch[key].equal(torch.cat([each[key] for each in own]))
+
+
 def test_fetch_keeps_its_order_and_a_mix_pickles(sets):
     pipe = Pipeline(mix=entries(sets), transforms=[{"resize": [24, 32]}], device="cpu")
     batch = pickle.loads(pickle.dumps(pipe)).fetch([10, 0, 9, 1, 15])

@@ -14,6 +14,7 @@ from tests.training import ray_train
 def test_workers_share_an_epoch_that_one_process_can_finish(sample_media, tmp_path):
     loopback = {"linux": {"GLOO_SOCKET_IFNAME": "lo"}, "darwin": {"GLOO_SOCKET_IFNAME": "lo0"}}
     env = {**os.environ, "RES_OPTIONS": "attempts:0", **loopback.get(sys.platform, {})}
+    env["RAY_worker_niceness"] = "0"  # or on a busy machine the workers take minutes to start
     keys = {"root": str(sample_media), "img": {"dtype": "float32"}, "depth": "depth", "batch_size": 2}
     keys |= {"mix": [{"img": "rgb", "stop": 11}, {"img": "rgb.mp4", "stop": 8}], "shuffle": True}
     command = [sys.executable, ray_train.__file__, json.dumps(keys), tmp_path]
