@@ -1,15 +1,25 @@
 """The entries of `transforms`."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import pairwise
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import AfterValidator, Field, GetCoreSchemaHandler, GetJsonSchemaHandler, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
+    ValidationError,
+    model_validator,
+)
 from pydantic_core import core_schema
 
 from framepipe.config.encoding import Finite, Positive
 from framepipe.config.model import Model
 from framepipe.config.shorthand import Shorthand
+from framepipe.config.torchvision_transforms import effect, equal_step, is_torchvision, unpacked
 
 _T = TypeVar("_T")
 _NUMBER, _ARRAY = {"type": "number"}, {"type": "array"}
@@ -231,22 +241,27 @@ class _StepOrCallable:
 def _checked(value: Any, as_step: Callable[[Any], Step]) -> Any:
     if isinstance(value, str) and value in get_args(LensStep):
         return value
-    return _for_batches(value) if callable(value) else as_step(value)
+    if is_torchvision(value):
+        return _as_ours(value)
+    return value if callable(value) else as_step(value)
 
 
-def _for_batches(function: Any) -> Any:
-    """Refuses torchvision's transforms, most of which would hand a `Batch` back untouched."""
-    kind = type(function)
-    if not kind.__module__.startswith("torchvision.transforms") or kind.__name__ == "Lambda":
-        return function
-    if not hasattr(function, "transforms"):
-        raise ValueError(
-            f"torchvision's {kind.__name__} does not work on a Batch; use resize, random_crop and the like, "
-            "which move depth and intrinsics too, or for colour alone: lambda batch: {'img': f(batch.img)}"
-        )
-    for inner in function.transforms:
-        _for_batches(inner)
-    return function
+def _as_ours(transform: Any) -> Any:
+    """The step that equals one of torchvision's transforms; or else the transform, if it can be run."""
+    effect(transform)
+    with suppress(ValidationError):  # values that only torchvision takes
+        if step := equal_step(transform):
+            return Step.model_validate(step)
+    return transform
+
+
+def _unpacked(transforms: Any) -> Any:
+    """One entry for each transform of a `Compose`, which may also stand for the whole list."""
+    if is_torchvision(transforms):
+        transforms = [transforms]
+    if not isinstance(transforms, list | tuple):
+        return transforms
+    return [entry for each in transforms for entry in unpacked(each)]
 
 
 def _described(transform: "Transform") -> Any:
@@ -258,11 +273,21 @@ def _described(transform: "Transform") -> Any:
 Transform = Annotated[Step | LensStep | Callable[[Any], Any], _StepOrCallable()]
 
 
+def normalizes(step: object) -> bool:
+    """Whether it takes colours out of 0..1; with mean 0 and std 1, `normalize` only makes floats."""
+    how = step.normalize if isinstance(step, Step) else None
+    return how is not None and (any(how.mean) or set(how.std) != {1})
+
+
 def _in_a_sound_order(transforms: tuple[Transform, ...]) -> tuple[Transform, ...]:
-    steps = [each for each in transforms if isinstance(each, Step) and (each.normalize or each.color_jitter)]
+    steps = [
+        each for each in transforms if isinstance(each, Step) and (normalizes(each) or each.color_jitter)
+    ]
     if any(first.normalize and then.color_jitter for first, then in pairwise(steps)):
         raise ValueError("color_jitter clamps to 0..1, which would undo normalize; put it before normalize")
     return transforms
 
 
-TransformList = Annotated[tuple[Transform, ...], AfterValidator(_in_a_sound_order)]
+TransformList = Annotated[
+    tuple[Transform, ...], BeforeValidator(_unpacked), AfterValidator(_in_a_sound_order)
+]

@@ -1,7 +1,7 @@
 """Running a pipeline's `transforms` on each batch."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any
 
@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from framepipe.batch import Batch
 from framepipe.config.schema import Config
-from framepipe.config.transforms import Step
+from framepipe.config.torchvision_transforms import is_torchvision
+from framepipe.config.transforms import Step, normalizes
 from framepipe.schedule.hashing import mix
 from framepipe.transforms import colour, geometry, resized_crop
 from framepipe.transforms.callables import Calls
@@ -20,6 +21,7 @@ from framepipe.transforms.join import can_join, join
 from framepipe.transforms.normalized import is_normalized, mark_normalized
 from framepipe.transforms.register import register
 from framepipe.transforms.undistort import undistort
+from framepipe.transforms.with_torchvision import TorchvisionStep
 
 Draws = NDArray[np.float64]
 _Apply = Callable[[Canvas, Draws], None]
@@ -39,8 +41,8 @@ class Transforms:
     def __init__(self, config: Config, device: torch.device) -> None:
         self._seed, self._count = config.seed, len(config.transforms)
         self._kinds = {name: stream.kind for name, stream in config.streams.items()}
-        self._stages: list[list[tuple[int, _Apply]] | Callable[[Batch], Any]] = []
-        self._normalizing = {number for number, step in enumerate(config.transforms) if _normalizes(step)}
+        self._stages: list[list[tuple[int, _Apply]] | TorchvisionStep | Callable[[Batch], Any]] = []
+        self._normalizing = {number for number, step in enumerate(config.transforms) if normalizes(step)}
         self._by_batch = [
             number for number, step in enumerate(config.transforms) if isinstance(step, Step) and step.fit
         ]
@@ -53,7 +55,7 @@ class Transforms:
         self._optional_cameras = config.camera.optional and not config.camera.intrinsics
         self._draws = not all(map(callable, self._stages))
 
-    def _function(self, config: Config, number: int) -> Callable[[Batch], Any]:
+    def _function(self, config: Config, number: int) -> TorchvisionStep | Callable[[Batch], Any]:
         transform, streams = (
             config.transforms[number],
             config.camera.depth.streams if config.camera.depth else (),
@@ -65,6 +67,8 @@ class Transforms:
             # `register` sees through depth's lens itself. To resample twice would shift depth, and narrow it.
             depth_too = "register" not in config.transforms[number:]
             return _LensStep(undistort, kinds=self._kinds, of_depth=of_depth, depth_too=depth_too)
+        if is_torchvision(transform):
+            return TorchvisionStep(transform, self._kinds, number)
         assert callable(transform)
         return transform
 
@@ -94,15 +98,17 @@ class Transforms:
                 first, *_ = parts = calls(stage, parts)
                 normalized = {name for name in normalized if name in first and is_normalized(first[name])}
                 continue
-            done = 0
-            for part in parts:
-                canvas, own = Canvas(part, self._kinds), slice(done, done + len(part.img))
+            if isinstance(stage, TorchvisionStep):
+                own_draws = draws[stage.number]
+                parts = [each for part, own in _spans(parts) for each in stage.apply(part, own_draws[:, own])]
+                continue
+            for part, own in _spans(parts):
+                canvas = Canvas(part, self._kinds)
                 for number, apply in stage:
                     apply(canvas, draws[number, :, own])
                     if number in self._normalizing:
                         normalized.update(canvas.images)
                 canvas.finish()
-                done = own.stop
         calls.check()
         _mark([batch := join(parts)], normalized)
         return batch
@@ -118,10 +124,11 @@ def _keys(seed: int, epoch: int, steps: int) -> NDArray[np.uint64]:
     return mix(_SALT, seed, epoch, np.arange(steps * _DRAWS_PER_STEP).reshape(steps, _DRAWS_PER_STEP, 1))
 
 
-def _normalizes(step: object) -> bool:
-    """Whether it takes colours out of 0..1; with mean 0 and std 1, `normalize` only makes floats."""
-    how = step.normalize if isinstance(step, Step) else None
-    return how is not None and (any(how.mean) or set(how.std) != {1})
+def _spans(parts: list[Batch]) -> Iterator[tuple[Batch, slice]]:
+    """Each part, and its samples' places in the batch."""
+    done = 0
+    for part in parts:
+        yield part, slice(done, done := done + len(part.img))
 
 
 def _mark(parts: list[Batch], names: set[str]) -> None:

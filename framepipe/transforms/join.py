@@ -26,6 +26,19 @@ def join(parts: list[Batch]) -> Batch:
     return Batch(**fields, extra={name: _joined(name, parts, getitem) for name in parts[0].extra})
 
 
+def split(batch: Batch) -> list[Batch]:
+    """A batch for each sample."""
+
+    def of_sample(value: Any, at: int) -> Any:
+        if isinstance(value, dict):
+            return {key: of_sample(inner, at) for key, inner in value.items()}
+        is_batched = isinstance(value, list) or (isinstance(value, Tensor) and value.ndim)
+        return value[at : at + 1] if is_batched else value
+
+    fields = {name: getattr(batch, name) for name in (*FIELDS, "extra")}
+    return [Batch(**of_sample(fields, at)) for at in range(len(batch.img))]
+
+
 def can_join(parts: list[Batch]) -> bool:
     return len(parts) == 1 or all(_shapes(part) == _shapes(parts[0]) for part in parts[1:])
 

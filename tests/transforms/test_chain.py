@@ -279,15 +279,6 @@ def test_a_resize_to_one_pixel_gives_the_mean(device):
     assert (transform([{"resize": [1, 1]}], batch).img - mean).abs().max() <= 1
 
 
-def test_torchvision_transforms_are_refused_and_not_ignored():
-    v2 = pytest.importorskip("torchvision.transforms.v2")
-    for step in (v2.Resize(4), v2.Compose([v2.RandomHorizontalFlip()])):
-        with pytest.raises(ValueError, match="does not work on a Batch"):
-            transform([step], labelled(CPU))
-    wrapped = v2.Compose([lambda batch: {"img": v2.Resize((3, 4))(batch.img), "intrinsics": None}])
-    assert transform([wrapped], labelled(CPU)).img.shape == (4, 3, 3, 4)
-
-
 def test_a_mean_for_bytes_is_refused():
     with pytest.raises(ValueError, match="divide mean and std by 255"):
         transform([{"normalize": {"mean": [123.7, 116.3, 103.5], "std": [58.4, 57.1, 57.4]}}], labelled(CPU))
