@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import string
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, field_validator, model_validator
@@ -15,7 +15,7 @@ from framepipe.errors import OutputError
 from framepipe.storage.paths import join, normal, origin, without_secret
 
 DEFAULT_MODEL = "depth-anything/Depth-Anything-V2-Small-hf"
-BUILT_IN = ("colorize", "estimate_depth", "normals", "points", "stereo")
+BUILT_IN = ("colorize", "estimate_depth", "merge_windows", "normals", "points", "stereo")
 PLACEHOLDERS = ("name", "index", "sequence")
 VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv")
 SUFFIXES = (".png", ".jpg", ".jpeg", ".exr", ".npy", ".ply", *VIDEO_SUFFIXES)
@@ -76,6 +76,11 @@ def split_step(step: Any) -> tuple[str | Callable[..., Any], dict[str, Any]]:
         return step, {}
     [(use, options)] = step.items()
     return use, dict(options)
+
+
+def merge_place(steps: Sequence[Any]) -> int | None:
+    """Where `merge_windows` stands among checked steps, if it does."""
+    return next((place for place, step in enumerate(steps) if split_step(step)[0] == "merge_windows"), None)
 
 
 class Output(Model):

@@ -13,13 +13,14 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from torch import Tensor
 
 from framepipe.batch import Batch
-from framepipe.config.output import split_step
+from framepipe.config.output import merge_place, split_step
 from framepipe.config.schema import Config
 from framepipe.errors import ConfigError, Error
 from framepipe.process.colormap import Colorize
 from framepipe.process.estimate import EstimateDepth
 from framepipe.process.geometry import Normals, Points
 from framepipe.process.kinds import Kinds
+from framepipe.process.merge import MergeWindows
 from framepipe.process.parallax import Stereo
 from framepipe.process.shots import HISTORY
 from framepipe.process.user_code import find, source_file
@@ -28,6 +29,7 @@ from framepipe.transforms.join import first_file
 BUILT_IN: dict[str, Any] = {
     "colorize": Colorize,
     "estimate_depth": EstimateDepth,
+    "merge_windows": MergeWindows,
     "normals": Normals,
     "points": Points,
     "stereo": Stereo,
@@ -35,12 +37,11 @@ BUILT_IN: dict[str, Any] = {
 _IDENTITY = ("file", "index", "sequence", "repeated")
 
 
-class Chain:
-    """A pipeline's processors, ready to run on `device`."""
+class Steps:
+    """Processors that run one after another."""
 
-    def __init__(self, config: Config, device: torch.device) -> None:
-        kinds = Kinds()
-        self._steps = [_Step(*step, kinds, device) for step in _steps_of(config)]
+    def __init__(self, steps: list["_Step"]) -> None:
+        self._steps = steps
 
     def __call__(self, batch: Batch) -> Batch:
         return _apply(self._steps, batch)
@@ -58,6 +59,16 @@ class Chain:
                 step.processor.calibrate(processed(place))
 
 
+class Chain(Steps):
+    """A pipeline's processors, ready to run on `device`. Those before `merge_windows` are kept apart."""
+
+    def __init__(self, config: Config, device: torch.device) -> None:
+        kinds, place = Kinds(), merge_place(config.process) or 0
+        steps = [_Step(*step, kinds, device) for step in _steps_of(config) if step[0] != "merge_windows"]
+        super().__init__(steps[place:])
+        self.before_merge = Steps(steps[:place])
+
+
 def history_of(config: Config) -> int:
     """How many samples before it a sample's result depends on."""
     ranges = (
@@ -71,7 +82,7 @@ def _steps_of(config: Config) -> Iterator[tuple[Any, dict[str, Any]]]:
     """Each processor and its options. A model's depth jitters, so stereo follows it shot by shot."""
     estimated = False
     for use, options in map(split_step, config.process):
-        estimated |= use == "estimate_depth"
+        estimated |= use in ("estimate_depth", "merge_windows") or isinstance(use, EstimateDepth)
         fixed = any(options.get(key) is not None for key in ("near", "far", "baseline"))
         if use == "stereo" and estimated and not fixed and options.get("field", "depth") == "depth":
             options.setdefault("range", "shot")
@@ -95,7 +106,7 @@ class _Step:
         self.name, self._options, self._kinds = _name(use), {}, kinds
         self._is_built_in = isinstance(use, str) and use in BUILT_IN
         if self._is_built_in:
-            use, options = BUILT_IN[use], _built_in_options(use, options)
+            use, options = BUILT_IN[use], built_in_options(use, options)
         self.processor = find(use) if isinstance(use, str) else use
         if inspect.isclass(self.processor):
             if "device" in _parameters(self.processor):
@@ -171,7 +182,7 @@ def _validity(new: Tensor, mask: Tensor | None) -> Tensor | None:
     return mask | (new != 0).any(-3, keepdim=True).to(mask.device)
 
 
-def _built_in_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
+def built_in_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
     known = [each.name for each in fields(BUILT_IN[name])]
     types, checked = get_type_hints(BUILT_IN[name]), {}
     for key, value in options.items():

@@ -39,7 +39,7 @@ class Inputs:
             shares.append(np.bincount(file, minlength=len(names)).clip(1) / np.diff(source.first).clip(1))
             self.paths += source.paths
             self.names += names
-        self._rows = pipeline.sampler.rows(np.arange(samples.count))[0]
+        self._rows = samples.sources()
         self._files, self._shares = np.stack(files, axis=1), np.concatenate(shares)
         by_row = {"frames": mix(*frames), **_camera_hashes(catalog)}
         self.signatures: Signatures = {name: mix(*row[self._rows].T) for name, row in by_row.items()}

@@ -21,6 +21,7 @@ from framepipe.errors import DecodeError
 from framepipe.loader.pipeline import Pipeline
 from framepipe.process.chain import Chain
 from framepipe.run.inputs import Inputs
+from framepipe.run.merged import MergedFrames
 from framepipe.run.samples import Samples
 from framepipe.run.stamper import Stamper
 from framepipe.run.start import start
@@ -102,7 +103,7 @@ class Job:
         config = self.pipeline.config
         if not self._targets:
             return self.consume(
-                self.pipeline.batches(index for chunk in chunks for index in chunk), None, advance
+                self._source.batches(index for chunk in chunks for index in chunk), None, advance
             )
         most = (
             WAITING
@@ -120,7 +121,7 @@ class Job:
             if not len(wanted):
                 return Report()
             with closing(_Outputs(works, wanted, self._inputs)) as outputs:
-                report = self.consume(self.pipeline.batches(wanted), outputs, advance)
+                report = self.consume(self._source.batches(wanted), outputs, advance)
                 outputs.end()
             report.skipped = [each for each in report.skipped if pending[each["index"]]]
         for work in works:
@@ -163,6 +164,13 @@ class Job:
         return report
 
     @cached_property
+    def _source(self) -> Pipeline | MergedFrames:
+        if self.samples.merge is None:
+            return self.pipeline
+        record = self._targets[0].record if self._targets else None
+        return MergedFrames(self.pipeline, self.samples.merge, self.load().before_merge, record)
+
+    @cached_property
     def _inputs(self) -> Inputs:
         return Inputs(self.pipeline, self.samples)
 
@@ -171,7 +179,7 @@ class Job:
             outputs.calibrated(self.samples.calibration)
         for index in self.samples.calibration.tolist():
             try:
-                yield self.pipeline.fetch([index])
+                yield self._source.fetch([index])
             except DecodeError:
                 # Raised now, since mending the file later would change the result in mid-run.
                 if self.pipeline.config.on_error == "raise":

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from framepipe.config.output import merge_place
 from framepipe.config.schema import Config, Shard
 from framepipe.device.resolve import resolve_device
 from framepipe.errors import ConfigError, DecodeError
@@ -64,7 +65,7 @@ def run(
 def _for_running(config: Config, *, alone: bool) -> Config:
     """Each sample comes once. Only a lone run that writes nothing may choose which, and their order."""
     shard = config.shard if isinstance(config.shard, Shard) else Shard()
-    if alone and not config.output:
+    if alone and not _takes_all(config):
         share = shard.model_copy(update={"even": False}) if config.shard == shard else "none"
         return config.model_copy(update={"drop_last": False, "shard": share})
     if config.sampler is not None or config.batch_sampler is not None or (shard.world_size or 1) > 1:
@@ -75,13 +76,17 @@ def _for_running(config: Config, *, alone: bool) -> Config:
     return config.model_copy(update={"drop_last": False, "shuffle": False, "shard": "none"})
 
 
+def _takes_all(config: Config) -> bool:
+    return bool(config.output) or merge_place(config.process) is not None
+
+
 def _alone(job: Job, progress: Progress, **how: bool) -> Report:
     job.load()
     chunks, total = job.samples.chunks, job.samples.count
     with job.started(**how), progress(total, done := total - sum(job.pending(chunks))) as advance:
-        writes = bool(job.pipeline.config.output)
+        in_order = _takes_all(job.pipeline.config)
         return job.finish(
-            job.work(chunks, advance) if writes else job.consume(job.pipeline, None, advance), done
+            job.work(chunks, advance) if in_order else job.consume(job.pipeline, None, advance), done
         )
 
 
@@ -103,7 +108,7 @@ def _on_ranks(job: Job, rank: Rank, progress: Progress, **how: bool) -> Report:
         job.load()
         pending = ranks.first_does("start", start)
         mine = [(chunk, left) for chunk, left in zip(chunks, pending, strict=True) if left]
-        if job.samples.history:  # which each stretch of samples must go through first
+        if job.samples.history or job.samples.merge:  # which each stretch of samples must go through first
             mine = mine[
                 len(mine) * rank.rank // rank.world_size : len(mine) * (rank.rank + 1) // rank.world_size
             ]

@@ -7,6 +7,7 @@
                                     "skip n"         this sample is left out of a joined file
                                     "calibrated"     a processor has measured the calibration samples
                     *.stamps      lines of JSON, with stamps that record.json lacks so far
+                    *.fits        lines of "window scale shift", as `merge_windows` aligned each
                     *.segment     finished parts of a joined file, named by their first sample
                     *.part        drafts
 """
@@ -34,6 +35,7 @@ from framepipe.write.atomic import draft, explained, patiently
 
 VERSION = 1
 _LINE = re.compile(rb"^(?:([a-z]+) ?)?(\d*) ?(\d*)\r?\n", re.MULTILINE)  # one cut short does not count
+_FIT = re.compile(rb"^(\d+) (-?\d+\.\d+e[-+]\d+) (-?\d+\.\d+e[-+]\d+)\r?\n", re.MULTILINE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +140,13 @@ class Record:
         ]
         with draft(self.new_name(".done"), self.folder) as name:
             Path(name).write_text("".join(lines), "ascii")
+        old += [] if written.done.any() or kept else self._files(".fits")
         self._remove(file for file in old if file not in kept)
+
+    def fits(self) -> dict[int, tuple[float, float]]:
+        """By window, the scale and shift that `merge_windows` has found."""
+        lines = (line for journal in self._files(".fits") for line in _FIT.findall(journal.read_bytes()))
+        return {int(window): (float(scale), float(shift)) for window, scale, shift in lines}
 
     def segment(self, first: int) -> str:
         return os.path.join(self.folder, f"{first}.segment")
@@ -172,6 +180,9 @@ class Journal:
         """The files of these samples are in place, and have these sizes."""
         lines = (f"size {each.start} {size}\n{each.start} {each.stop}\n" for each, size in sizes.items())
         self._append(".done", "".join(lines))
+
+    def fitted(self, window: int, fit: tuple[float, float]) -> None:
+        self._append(".fits", f"{window} {fit[0]:.17e} {fit[1]:.17e}\n")
 
     def skipped(self, samples: list[int]) -> None:
         self._append(".done", "".join(f"skip {sample}\n" for sample in samples))

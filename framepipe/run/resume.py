@@ -160,6 +160,8 @@ class Resumption:
         if self._mended_unseen:
             return np.zeros_like(same)
         touched = inputs.samples_of(rewritten + grown) | ~same
+        if inputs.samples.merge and (self._count != len(old.done) or touched.any()):
+            return np.zeros_like(same)  # each window leans on the one before
         if old.calibrated and (self._count != len(old.done) or touched[inputs.samples.calibration].any()):
             return np.zeros_like(same)  # what the processors measure will differ
         changed = ~same | inputs.samples_of(rewritten) | (touched & ~made)
