@@ -162,6 +162,7 @@ def _each_clip(
 def _clips_in(folder: str) -> list[str]:
     """The videos of a folder, but for those that this command has made. None for anything else."""
     from framepipe import storage
+    from framepipe.catalog.listing import is_frame
     from framepipe.catalog.names import natural_order
     from framepipe.catalog.patterns import scan
 
@@ -170,6 +171,10 @@ def _clips_in(folder: str) -> list[str]:
     made = [name for name in names if _stem(name).endswith(tuple(NAME_ENDINGS.values()))]
     if made and made == names:
         raise ConfigError(f"Every video in '{folder}' is named as 3D already, such as {made[0]}.")
+    if names and (others := sum(is_frame(name) and not _is_video(name) for name in files)):
+        output.note(
+            f"Only the videos are taken, and not {others:,} other files. For frames, give a glob: '*.png'"
+        )
     if made:
         output.note(f"Left out, since they are named as 3D already: {', '.join(made)}")
     return [os.path.join(folder, name) for name in names if name not in made]

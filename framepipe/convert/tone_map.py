@@ -68,8 +68,9 @@ def _tables(hdr: Hdr, bits: int, to_bits: int, device: torch.device) -> _Tables:
         light, shown = np.minimum(_from_pq(signal) / hdr.peak, 1), steps * hdr.peak
     else:
         light, shown = _from_hlg(signal), steps**1.2 * hdr.peak
-    gain = _lifted(_rolled_off(shown, hdr.peak), hdr.peak) / _WHITE / steps
-    code = np.rint(_to_bt1886(steps * _WHITE) * ((1 << to_bits) - 1))
+    gain = _rolled_off(shown, hdr.peak) / _WHITE / steps
+    # Shadows are lifted in each channel: as a gain, the lift would turn their noise into vivid blotches.
+    code = np.rint(_to_bt1886(_lifted(steps * _WHITE, hdr.peak)) * ((1 << to_bits) - 1))
     whole = code.astype(np.uint8) if to_bits == 8 else code.astype(np.uint16).view(np.int16)
     arrays = light.astype(np.float32), gain.astype(np.float32), whole
     return _Tables(*(torch.from_numpy(each).to(device) for each in arrays))

@@ -55,7 +55,7 @@ class Kinds:
         if kind is None:
             _warn(
                 f"Depth has no unit, so {name} takes it as relative: larger is nearer. If it is a distance,"
-                f" set depth.units_per_meter; or state the option relative of {name}."
+                f" set depth.units_per_meter; or state depth.relative, or the option relative of {name}."
             )
             return True
         _warn(

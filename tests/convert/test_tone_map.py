@@ -46,7 +46,7 @@ def test_patches_are_close_to_libplacebos(transfer, dtype, scale):
     assert batch.hdr is None
     assert (ours[:16] - torch.tensor(greys)[:, None]).abs().max() <= 2.5
     off = (ours[16:] - torch.tensor(colours)).abs()
-    assert off.mean() < 2.5 and off.max() <= 9.5
+    assert off.mean() < 3.5 and off.max() <= 15.5
 
 
 @pytest.mark.parametrize("peak", [100, 203, 1000, 10000])
@@ -55,6 +55,11 @@ def test_grey_stays_grey_and_never_darkens(peak):
     red, green, blue = tone_map(ramp, 10, Hdr("pq", "bt2020", peak), 8)[0, :, 0].int()
     assert (red - green).abs().max() <= 1 >= (blue - green).abs().max()
     assert green[0] == 0 and (green.diff() >= 0).all() and (green[-1] == 255) == (peak >= 203)
+
+
+def test_colour_noise_in_black_stays_dark():
+    codes = torch.tensor([0, 0, 40], dtype=torch.int16).view(1, 3, 1, 1)
+    assert tone_map(codes, 10, Hdr("pq", "bt2020", 1000), 8).max() <= 6
 
 
 @pytest.mark.gpu
