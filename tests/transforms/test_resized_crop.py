@@ -88,6 +88,24 @@ def test_each_sample_has_its_own_crop_and_its_frames_share_it(device):
     assert torch.equal(alone.img[0], batch.img[9]) and torch.equal(alone.intrinsics[0], batch.intrinsics[9])
 
 
+def test_streams_of_another_size_keep_the_view_and_depths_own_camera_follows(device):
+    batch, small = labelled(device, (8,), (60, 80)), labelled(device, (8,), (24, 50))
+    batch.img, batch.right = batch.img.float(), small.img.float()
+    batch.depth, batch.valid, batch.depth_intrinsics = small.depth, small.valid, small.intrinsics
+    batch = transform([{"random_resized_crop": {"size": [9, 11], "scale": [0.3, 1]}}], batch).to(CPU)
+    taken = torch.cat([(batch.depth - 1) % 1000, (batch.depth - 1) // 1000], dim=1)
+    y, x = torch.meshgrid(torch.arange(9.0), torch.arange(11.0), indexing="ij")
+    pixels, first = torch.stack([x, y, torch.ones(9, 11)]).flatten(1), small.intrinsics.cpu()
+    by_depth, by_img = (
+        (first @ each.inverse() @ pixels)[:, :2].view_as(taken)
+        for each in (batch.depth_intrinsics, batch.intrinsics)
+    )
+    density = torch.tensor([50 / 80, 24 / 60])[:, None, None]
+    torch.testing.assert_close((by_img + 0.5) * density - 0.5, by_depth, atol=1e-3, rtol=0)
+    assert (by_depth - taken).abs().max() <= 0.501
+    assert (by_depth - batch.right[:, :2])[..., 1:-1, 1:-1].abs().max() <= 0.6
+
+
 def test_fit_centres_each_samples_principal_point(device):
     batch = labelled(CPU, (4,), (60, 80))
     batch.intrinsics[:, :2, 2] = torch.tensor([[30.2, 33.1], [44, 20], [-9, 20], [float("nan"), 0]])
@@ -121,6 +139,17 @@ def test_fit_draws_a_size_for_each_batch_that_ranks_and_resumed_runs_share(tmp_p
     resumed = Pipeline(**keys)
     resumed.load_state_dict(seen[6][1])
     assert sizes(resumed) == [size for size, _ in seen[7:]]
+
+
+def test_ranks_share_fits_size_when_the_count_of_views_is_drawn_too(tmp_path):
+    np.save(tmp_path / "img.npy", np.zeros((61, 20, 30, 3), np.uint8))
+    keys = {"root": tmp_path, "img": "img.npy", "shuffle": True, "transforms": [{"fit": SIZES}]}
+    keys |= {"views": {"count": [2, 4], "frames_per_batch": 8}, "device": "cpu"}
+    shapes = []
+    for rank in range(3):
+        with Pipeline(**keys, shard={"rank": rank, "world_size": 3}) as pipe:
+            shapes.append([batch.img.shape for batch in pipe])
+    assert shapes[0] == shapes[1] == shapes[2] and len({shape[3:] for shape in shapes[0]}) > 1
 
 
 @pytest.mark.parametrize(
