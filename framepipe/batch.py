@@ -2,16 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from framepipe.errors import ConfigError
-
-if TYPE_CHECKING:
-    from framepipe.catalog.video.hdr import Hdr
-    from framepipe.config.stream import DepthKind
+from framepipe.pixel_meaning import DepthKind, Hdr
 
 _ON_HOST = frozenset({"index", "timestamp", "repeated"})
 
@@ -64,9 +61,9 @@ class Batch:
     """`[B,8]` for that camera."""
     depth_to_img: Tensor | None = None
     """`[B,4,4]` takes that camera's points into the image's camera, in metres."""
-    depth_kinds: "Mapping[str, DepthKind]" = field(default_factory=dict)
+    depth_kinds: Mapping[str, DepthKind] = field(default_factory=dict)
     """By field, where it is known, whether depth is a distance or relative. Batches share it: replace it."""
-    hdr: "list[Hdr | None] | None" = None
+    hdr: list[Hdr | None] | None = None
     """Each sample's transfer, primaries and peak, if any `img` is HDR and not tone-mapped."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:

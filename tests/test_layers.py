@@ -5,7 +5,7 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parent.parent / "framepipe"
 LAYERS = [
-    {"errors", "user_cache"},
+    {"errors", "user_cache", "pixel_meaning"},
     {"native", "batch", "extras"},
     {"storage", "device"},
     {"config"},

@@ -8,8 +8,9 @@ from framepipe.catalog.findings import Findings
 from framepipe.catalog.listing import Listing
 from framepipe.catalog.source import Media
 from framepipe.config.encoding import FrameRange
-from framepipe.config.stream import DepthKind, Stream
+from framepipe.config.stream import Stream
 from framepipe.errors import ConfigError
+from framepipe.pixel_meaning import DepthKind
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, field_validator, model_validator
 
+from framepipe import storage
 from framepipe.config.model import Model
 from framepipe.config.scalars import FrameRate
 from framepipe.errors import OutputError
@@ -218,7 +219,7 @@ def _resolve_model(use: Any, options: Any, folder: str) -> Any:
     if not isinstance(model, str | os.PathLike):
         return options
     path = os.path.abspath(os.path.join(folder, os.path.expanduser(model)))
-    return {**options, "model": path if model and os.path.isdir(path) else os.fspath(model)}
+    return {**options, "model": path if model and storage.is_folder(path) else os.fspath(model)}
 
 
 def _resolve_output(output: Any, folder: str) -> Any:

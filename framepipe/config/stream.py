@@ -9,8 +9,6 @@ from framepipe.config.model import Model
 from framepipe.config.shorthand import Shorthand
 
 Kind = Literal["image", "depth", "flow", "mask"]
-DepthKind = Literal["distance", "relative", "relative_codes"]
-"""In relative depth larger is nearer; `relative_codes` is that as a picture or video stores it."""
 DecoderName = Literal[
     "auto", "cpu", "gpu", "opencv", "pyav", "array", "dali", "nvimgcodec", "nvdec", "cuda_png", "cuda_array",
     "ros",

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from framepipe.catalog.video.hdr import Hdr
+from framepipe.pixel_meaning import Hdr
 
 _WHITE, _BLACK = 203.0, 0.203  # cd/m2: BT.2408's reference white, at a contrast of 1000
 _STEPS = 65535

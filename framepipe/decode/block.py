@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from framepipe.catalog.video.hdr import Hdr
+from framepipe.pixel_meaning import Hdr
 
 MAX_PIXELS = 1 << 28
 """Per frame: twice a 16K picture. A header that claims more is refused before anything is allocated."""

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from framepipe.batch import Batch
-from framepipe.config.stream import DepthKind
+from framepipe.pixel_meaning import DepthKind
 from framepipe.process.depth import Ranged
 from framepipe.process.geometry import Points
 

@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from framepipe import ConfigError, Pipeline
-from framepipe.catalog.video.hdr import Hdr
 from framepipe.convert.tone_map import tone_map
+from framepipe.pixel_meaning import Hdr
 from framepipe.process import EstimateDepth
 from framepipe.run import run
 

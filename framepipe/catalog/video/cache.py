@@ -13,10 +13,10 @@ import numpy as np
 
 from framepipe import storage, user_cache
 from framepipe.catalog.fingerprint import changed
-from framepipe.catalog.video.hdr import Hdr
 from framepipe.catalog.video.index import VideoIndex
 from framepipe.catalog.video.scan import scan
 from framepipe.errors import DecodeError
+from framepipe.pixel_meaning import Hdr
 
 _VERSION = 2
 _THREADS = 4

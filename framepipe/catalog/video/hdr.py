@@ -1,21 +1,16 @@
 """What a video states about its high dynamic range."""
 
 import struct
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import av
+
+from framepipe.pixel_meaning import Hdr
 
 _TRANSFERS: dict[int, Literal["pq", "hlg"]] = {16: "pq", 18: "hlg"}  # codes of ITU-T H.273
 _PRIMARIES: dict[int, Literal["bt709", "bt2020", "p3"]] = {1: "bt709", 9: "bt2020", 12: "p3"}
 _USUAL_PEAK = 1000.0
 """HLG's reference display, and what most PQ that states nothing was graded on."""
-
-
-class Hdr(NamedTuple):
-    transfer: Literal["pq", "hlg"]
-    primaries: Literal["bt709", "bt2020", "p3"]
-    peak: float
-    """The brightest light, in cd/m2."""
 
 
 def hdr_of(picture: av.VideoFrame, tags: list[tuple[int, int]]) -> Hdr | None:

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from framepipe.catalog.video.hdr import Hdr
+from framepipe.pixel_meaning import Hdr
 
 LAST_RESORT_SUFFIXES = frozenset({".gif", ".vob", ".m2t", ".asf"})
 """A folder or a glob gives these only where it has nothing else: they are previews, or a copy's originals."""
