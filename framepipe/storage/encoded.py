@@ -1,6 +1,6 @@
 """Many files' bytes in one buffer, which a GPU can take in one copy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -90,16 +90,6 @@ class Encoded:
 def room_for(sizes: _Sizes) -> _Sizes:
     """What each file takes of a buffer."""
     return (sizes + 2 * ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
-
-
-def parts_within(costs: NDArray[np.int64], limit: int) -> Iterator[slice]:
-    """Consecutive slices that each cost at most `limit`, or hold one item."""
-    totals, start, spent = costs.cumsum(), 0, 0
-    while start < len(costs):
-        rest_fits = totals[-1] - spent <= limit
-        stop = len(costs) if rest_fits else max(int(totals.searchsorted(spent + limit, "right")), start + 1)
-        yield slice(start, stop)
-        start, spent = stop, int(totals[stop - 1])
 
 
 def unreadable(path: str, reason: OSError | str) -> DecodeError:

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from framepipe.storage.encoded import ALIGNMENT, Encoded, parts_within, room_for, unreadable
+from framepipe.storage.encoded import ALIGNMENT, Encoded, room_for, unreadable
 
 FILES = st.lists(st.none() | st.sampled_from([b"", b"ab", b"abc", b"abd" * 20]), min_size=1, max_size=8)
 
@@ -32,10 +32,3 @@ def test_files_are_grouped_by_their_start(files, length):
         if content is not None:
             expected.setdefault(content[:length], []).append(row)
     assert [(start, rows.tolist()) for start, rows in encoded(files).by_start(length)] == [*expected.items()]
-
-
-@given(st.lists(st.integers(0, 50)), st.integers(-5, 100))
-def test_parts_cover_everything_within_the_limit(costs, limit):
-    parts = [costs[part] for part in parts_within(np.array(costs, np.int64), limit)]
-    assert [cost for part in parts for cost in part] == costs
-    assert all(len(part) == 1 or sum(part) <= limit for part in parts)
