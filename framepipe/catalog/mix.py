@@ -17,6 +17,7 @@ from framepipe.errors import ConfigError, Error, printable
 def mix_catalogs(sets: dict[str, Catalog], config: Config, findings: Findings) -> Catalog:
     """The sets' rows, one set after another. A stream that a set lacks is `ABSENT` in its rows."""
     _doubt_units(sets, config, findings)
+    _refuse_clashing_cameras(sets, config)
     sets = _with_all_labels(sets)
     catalogs = list(sets.values())
     streams = [name for name in config.streams if any(name in each.sources for each in catalogs)]
@@ -52,6 +53,29 @@ def _doubt_units(sets: dict[str, Catalog], config: Config, findings: Findings) -
             findings.warn(
                 f"{name} is in metres in set {in_meters[True]}, but as stored in set {in_meters[False]}.\n"
                 "  Set its units_per_meter there, or tell the two apart by batch.source."
+            )
+
+
+def _refuse_clashing_cameras(sets: dict[str, Catalog], config: Config) -> None:
+    """Once one set has a depth camera, a batch has one for all."""
+    own = {each.name: each for each in config.mix if "depth_intrinsics" in (sets[each.name].lenses or ())}
+    if not own:
+        return
+    listed = {*(config.camera.depth.streams if config.camera.depth else ())}
+    for each in config.mix:
+        lenses, streams = (
+            sets[each.name].lenses or {},
+            {*(each.camera.depth.streams if each.camera.depth else ())},
+        )
+        if each.name not in own and each.depth and "is_fisheye" in lenses:
+            raise ConfigError(
+                f"Set {each.name} sees depth through a fisheye; set {next(iter(own))} has a depth camera.",
+                "A depth camera cannot be a fisheye, so give the two sets a pipeline each.",
+            )
+        if odd := sorted((streams ^ listed) & each.extra.keys()) if each.name in own else None:
+            raise ConfigError(
+                f"{odd[0]} is among camera.depth.streams in some sets with a depth camera, but not in all.",
+                "List the same streams in each, or give them different names.",
             )
 
 

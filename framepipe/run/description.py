@@ -21,9 +21,10 @@ _PROCESSOR = re.compile(r"process\.\d+\.use")
 def describe(pipeline: Pipeline) -> dict[str, Any]:
     config = pipeline.config
     keys = config.model_dump(exclude=_FREE, exclude_defaults=True, warnings=False)
-    for stream in (keys["img"], keys.get("depth", {}), *keys.get("extra", {}).values()):
-        stream.pop("decoder", None)
-        stream.pop("optional", None)
+    for data in (keys, *keys.get("mix", ())):
+        for stream in (data["img"], data.get("depth", {}), *data.get("extra", {}).values()):
+            stream.pop("decoder", None)
+            stream.pop("optional", None)
     # Presets set these for all captures. Where they make a difference, the data shows it.
     if keys.get("pair", {}).pop("count_hidden", None) and not keys["pair"]:
         del keys["pair"]

@@ -18,6 +18,7 @@ from framepipe.config.schema import Config
 from framepipe.errors import DecodeError, Error, printable
 from framepipe.loader import depth_bits
 from framepipe.loader.pipeline import Pipeline
+from framepipe.schedule.mixture import SetSamples
 from framepipe.survey.camera_health import centre_warnings, registration_warnings
 from framepipe.survey.depth_health import DepthHealth
 from framepipe.survey.report import Fault, Report, StreamReport
@@ -34,50 +35,94 @@ _MAX_HEADERS_TRIED = 32
 
 def check(config: Config, *, deep: bool = False, progress: Progress = no_progress) -> Report:
     """Pair everything; then decode a spread of samples and all suspects or, if `deep`, every sample."""
-    return _check_mix(config, deep, progress) if config.mix else _check_set(config, deep, progress)[0]
-
-
-def _check_mix(config: Config, deep: bool, progress: Progress) -> Report:
-    """Each set alone, then a batch that has a sample of each, which alone goes through the transforms."""
-    report, catalogs = Report(), {}
-    for name, own in config.sets.items():
-        found, catalog = _check_set(
-            frame_by_frame(own, transforms=(), views=config.views, window=config.window), deep, progress
-        )
-        report.add_set(name, found)
-        if catalog is not None and not found.faults:
-            catalogs[name] = catalog
-    if len(catalogs) < len(config.mix):
-        return report
-    try:
-        mixed = mix_catalogs(catalogs, config, Findings(warnings=report.warnings))
-        alone = config.model_copy(update={"shard": "none", "cache": "none"})
-        with _skips_unlogged(), Pipeline.from_config(alone, mixed) as pipe:
-            sets = pipe.sampler.sets
-            for name, each in sets.items():
-                report.sets[name].share = each.per_epoch / sum(each.per_epoch for each in sets.values())
-            firsts = [each.samples[0] for each in sets.values()]
-            batched = config.batch_size > 1 or (config.views and config.views.frames_per_batch)
-            for together in [firsts] if batched else [[first] for first in firsts]:
-                pipe.fetch(together)
-    except Error as error:
-        report.faults.append(Fault(error))
+    if config.mix:
+        return _check_mix(config, deep, progress)
+    report, catalog, rows = _check_set(config, deep, progress)
+    if catalog is not None and rows is not None:
+        _try_a_batch(config, catalog, rows, report)
     return report
 
 
-def _check_set(config: Config, deep: bool, progress: Progress) -> tuple[Report, Catalog | None]:
+def _check_mix(config: Config, deep: bool, progress: Progress) -> Report:
+    """Each set alone, and then a batch of them all."""
+    report, catalogs, sound, before = Report(), {}, list[int](), 0
+    for name, own in config.sets.items():
+        found, catalog, rows = _check_set(own, deep, progress)
+        report.add_set(name, found)
+        if catalog is not None and rows is not None:
+            catalogs[name] = catalog
+            sound += [before + row for row in rows]
+            before += len(catalog)
+    if len(catalogs) == len(config.mix):
+        with _noting(report):
+            mixed = mix_catalogs(catalogs, config, Findings(warnings=report.warnings))
+            sets = _try_a_batch(config, mixed, sound, report)
+            for name, each in sets.items():
+                report.sets[name].share = each.per_epoch / sum(each.per_epoch for each in sets.values())
+    return report
+
+
+def _check_set(
+    config: Config, deep: bool, progress: Progress
+) -> tuple[Report, Catalog | None, list[int] | None]:
+    """Gives also a sound row of each size, if the frames could be read at all."""
     catalog, findings = examine(config)
-    report = Report(warnings=findings.warnings, faults=[Fault(error) for error in findings.faults])
+    report, rows = (
+        Report(warnings=findings.warnings, faults=[Fault(error) for error in findings.faults]),
+        None,
+    )
     if catalog is not None:
         odd = {name: suspects(catalog.sources[name], frames) for name, frames in catalog.frames.items()}
         for name, frames in odd.items():
             report.warnings += further_frames.warnings_of(name, _files_of(catalog.sources[name], frames))
         inspection = _Inspection(catalog.narrowed(config), catalog, report)
-        with inspection.noting():
-            inspection.read(list(range(len(catalog))) if deep else _telling_rows(catalog, odd), progress)
-            inspection.try_a_batch()
+        with _noting(report):
+            rows = inspection.read(
+                list(range(len(catalog))) if deep else _telling_rows(catalog, odd), progress
+            )
         inspection.conclude(odd)
-    return report, catalog
+    return report, catalog, rows
+
+
+def _try_a_batch(config: Config, catalog: Catalog, rows: list[int], report: Report) -> dict[str, SetSamples]:
+    """Put these rows through the real transforms and batching. Gives a mix's sets."""
+    sets: dict[str, SetSamples] = {}
+    alone = config.model_copy(update={"shard": "none", "cache": "none"})
+    batched = config.batch_size > 1 or (config.views and config.views.frames_per_batch)
+    with _noting(report):
+        with _reported(report):
+            sets = Pipeline.from_config(alone, catalog).sampler.sets
+        single = alone.model_copy(update={"window": None, "views": None, "epoch_samples": None})
+        with _skips_unlogged():
+            pipe = Pipeline.from_config(single, catalog)
+        with pipe:
+            for together in [rows] if rows and batched else [[row] for row in rows]:
+                pipe.fetch(together)
+    return sets
+
+
+@contextmanager
+def _noting(report: Report) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        report.faults.append(Fault(error))
+
+
+@contextmanager
+def _reported(report: Report) -> Iterator[None]:
+    """What is logged, such as a sequence that is too short for its views, goes in the report instead."""
+    log = logging.getLogger("framepipe")
+
+    def keep(record: logging.LogRecord) -> bool:
+        report.warnings.append(record.getMessage())
+        return False
+
+    log.addFilter(keep)
+    try:
+        yield
+    finally:
+        log.removeFilter(keep)
 
 
 def _files_of(source: Source, frames: list[int]) -> list[str]:
@@ -108,14 +153,8 @@ class _Inspection:
         report.samples, report.sequences = len(catalog), len(catalog.sequence_names)
         report.streams = {name: StreamReport(int(each.first[-1])) for name, each in catalog.sources.items()}
 
-    @contextmanager
-    def noting(self) -> Iterator[None]:
-        try:
-            yield
-        except Error as error:
-            self._report.faults.append(Fault(error))
-
-    def read(self, rows: list[int], progress: Progress) -> None:
+    def read(self, rows: list[int], progress: Progress) -> list[int]:
+        """Gives a sound row of each size."""
         config = frame_by_frame(self._config, transforms=(), on_error="skip", max_skipped=len(rows))
         with Pipeline.from_config(config, self._catalog) as pipe, _skips_unlogged():
             self._report.device = str(pipe.device)
@@ -129,16 +168,7 @@ class _Inspection:
             for skipped in pipe.stats()["skipped"]:
                 self._blame(skipped["index"], skipped["error"])
         self._report.samples_read = len(rows)
-
-    def try_a_batch(self) -> None:
-        """Put a sample of each size through the real window, transforms and batching."""
-        config, rows = self._config, list(self._row_of_sizes.values())[:_MAX_SIZES_TRIED]
-        if config.sample_frames:
-            Pipeline.from_config(config.model_copy(update={"shard": "none"}), self._catalog)
-        single = config.model_copy(update={"window": None, "views": None, "shard": "none", "cache": "none"})
-        with Pipeline.from_config(single, self._catalog) as pipe:
-            for together in [rows] if rows and config.batch_size > 1 else [[row] for row in rows]:
-                pipe.fetch(together)
+        return list(self._row_of_sizes.values())[:_MAX_SIZES_TRIED]
 
     def conclude(self, odd: dict[str, list[int]]) -> None:
         report, row = self._report, next(iter(self._row_of_sizes.values()), 0)

@@ -36,8 +36,9 @@ def tiny_then_large(folder, suffix):
     return folder
 
 
-@pytest.mark.parametrize("suffix", [".png", ".jpg", ".tif", ".webp", ".bmp", ".ppm", ".npy", ".npz", ".exr"])
-def test_decoded_frames_stay_within_the_limit_when_they_grow(tmp_path, monkeypatch, suffix):
+@pytest.fixture
+def peak(monkeypatch):
+    """Holds the most bytes of decoded frames that were alive at once."""
     lock, alive, peak, unpack = threading.Lock(), weakref.WeakSet(), [0], task.unpack
 
     def noting(block, stream):
@@ -48,6 +49,19 @@ def test_decoded_frames_stay_within_the_limit_when_they_grow(tmp_path, monkeypat
         return view, faults
 
     monkeypatch.setattr(task, "unpack", noting)
+    return peak
+
+
+def test_the_sets_of_a_mix_share_one_limit(tmp_path, peak):
+    mix = [{"stop": 60}, {"start": 60, "stop": 80}, {"start": 80}]
+    keys = {"img": tiny_then_large(tmp_path, ".png"), "device": "cpu", "threads": 8, "shuffle": True}
+    for number, _ in enumerate(Pipeline(**keys, mix=mix, memory_limit=LIMIT)):
+        time.sleep(0.1 * (number in (1, 50)))
+    assert number == 99 and 2 * 3 * LARGE[0] * LARGE[1] <= peak[0] <= LIMIT
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg", ".tif", ".webp", ".bmp", ".ppm", ".npy", ".npz", ".exr"])
+def test_decoded_frames_stay_within_the_limit_when_they_grow(tmp_path, peak, suffix):
     pipe = Pipeline(img=tiny_then_large(tmp_path, suffix), device="cpu", memory_limit=LIMIT, threads=8)
     heights = []
     for img, _, _ in pipe:

@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 import threading
+from collections import Counter
 
 import cv2
 import numpy as np
@@ -125,6 +126,9 @@ def test_a_set_without_lenses_passes_through_undistort_and_register(sets):
     expected = Pipeline(**two["lens"], **steps).fetch([2]), Pipeline(**two["plain"], device="cpu").fetch([2])
     for key in ("img", "depth", "valid"):
         assert batch[key].equal(torch.cat([each[key] for each in expected]))
+    two["plain"]["camera"] = {"intrinsics": PINHOLE, "distortion": {"model": "fisheye", "k1": 0.1}}
+    with pytest.raises(ConfigError, match="plain sees depth through a fisheye"):
+        Pipeline(mix=entries(two))
 
 
 def test_thirty_sets_take_no_more_threads_than_one(tmp_path):
@@ -233,6 +237,18 @@ def test_check_reports_each_set(file, capsys):
     assert report["sets"]["one"]["samples"] == 3
     with pytest.raises(PairingError, match="Set one"):
         Pipeline.from_yaml(file)
+
+
+def test_check_reports_what_the_order_leaves_out(file, capsys):
+    assert main(["check", str(file), "--set", "mix.two.weight=0.001", "--json"]) == 0
+    assert "two gets no sample" in "".join(json.loads(capsys.readouterr().out)["warnings"])
+
+
+def test_run_writes_each_sample_of_a_mix_once(file):
+    output = f"output.depth={file.parent}/out/{{sequence}}/{{name}}.npy"
+    assert main(["run", str(file), "--set", output]) == 0
+    assert Counter(path.parts[-3] for path in file.parent.glob("out/*/*/*.npy")) == {"one": 4, "two": 2}
+    assert main(["run", str(file), "--set", output, "--set", "mix.one.img.decoder=cpu", "--resume"]) == 0
 
 
 def test_check_finds_sizes_that_cannot_share_a_batch(file, capsys):
