@@ -100,7 +100,9 @@ class MixCollator(Collator):
                 sets[number][1]._catalog.cameras_at(rows[start:stop] - firsts.item(number), sizes)
                 for number, start, stop in turns
             ]
-            self._set_cameras(batch, {name: np.concatenate([each[name] for each in own]) for name in own[0]})
+            cameras = {name: np.concatenate([each[name] for each in own]) for name in own[0]}
+            for name, values in self._upload_cameras(cameras).items():
+                setattr(batch, name, values)
         return batch
 
     def _set_by_set(self, samples: Samples, turns: list[_Turn]) -> list[Batch]:
