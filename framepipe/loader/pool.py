@@ -40,14 +40,9 @@ class PriorityPool:
             if self.stopping:
                 return
             queue = self._queues[name]
+            if queue.threads < min(queue.running + len(queue.work) + 1, lanes):
+                self._add_thread(name, queue)
             heapq.heappush(queue.work, (position, next(self._arrival), lanes, work))
-            if queue.threads < min(queue.running + len(queue.work), lanes):
-                thread = threading.Thread(
-                    target=self._run, args=(queue,), name=f"framepipe-{name}", daemon=True
-                )
-                thread.start()
-                self.threads.append(thread)
-                queue.threads += 1
             if queue.can_start():
                 queue.wake.notify()
 
@@ -58,6 +53,17 @@ class PriorityPool:
             for queue in self._queues.values():
                 queue.work.clear()
                 queue.wake.notify_all()
+
+    def _add_thread(self, name: str, queue: _Queue) -> None:
+        thread = threading.Thread(target=self._run, args=(queue,), name=f"framepipe-{name}", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:  # the system allows no more, which only leaves more work for the others
+            if not queue.threads:
+                raise
+        else:
+            self.threads.append(thread)
+            queue.threads += 1
 
     def _run(self, queue: _Queue) -> None:
         ended = 0

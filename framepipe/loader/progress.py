@@ -57,10 +57,11 @@ class Progress:
     def finish(self, task: DecodeTask) -> None:
         if task.failure:
             self.fail(task.failure, task.position)
-            return
-        self._budget.release(self._input, task.reserved - task.held)
+        else:
+            self._budget.release(self._input, task.reserved - task.held)
         with self._changed:
-            turn, following = self._unfinished.pop(task), None
+            # A failed task stays unfinished, but gives up its turn: a later one may serve earlier samples.
+            turn, following = self._unfinished[task] if task.failure else self._unfinished.pop(task), None
             if turn is not None:
                 self._turns[turn].popleft()
                 following = self._turns[turn][0] if self._turns[turn] else None

@@ -150,11 +150,12 @@ class SourceReader:
             task = DecodeTask(self._resources, self._pool, span, slots, self._progress.finish)
             task.reserved = len(slots) * allowed.frame_cost
             self._budget.reserve(input, task.reserved, span.due.item(start))
-            for request, own_slots in self._requests(task, read):
+            requests = list(self._requests(task, read))
+            for request, own_slots in requests:
                 chain = self._chain(wanted, request)
                 lanes = allowed.lanes if chain[0] is decoder else chain[0].capacity(video).lanes
                 task.decode(request, own_slots, chain, lanes)
-            self._progress.start(task, span.due.item(slots.stop), turn)
+            self._progress.start(task, span.due.item(slots.stop), turn if requests else None)
         return read.slots.stop
 
     def _allot(self, decoder: Decoder, video: VideoIndex | None) -> Allowance:

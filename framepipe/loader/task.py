@@ -168,7 +168,11 @@ class DecodeTask:
     def _submit(self, name: str, lanes: int, work: Callable[[], None]) -> None:
         with self._lock:
             self._unfinished += 1
-        self._pool.submit(name, lanes, self.position, partial(self._run, [work]))
+        try:
+            self._pool.submit(name, lanes, self.position, partial(self._run, [work]))
+        except RuntimeError as error:  # no thread could be started
+            self.failure = error
+            self._part_done()
 
     def _run(self, work: list[Callable[[], None]]) -> None:
         """Keeps any failure for the consumer. The work is in a list, so that its files can go first."""
