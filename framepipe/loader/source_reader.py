@@ -64,7 +64,7 @@ class SourceReader:
         """For reading. The other cores are left to Python."""
         self._least_ahead = 0
         """The frames of two batches, or of two pools."""
-        self._measured_clip = -1
+        self._measured_clip, self._clip_frame_bytes = -1, 0
 
     def run(self, schedule: Schedule, plan: Plan) -> None:
         for span in self._spans(schedule, plan):
@@ -185,12 +185,12 @@ class SourceReader:
         input, paths, file = self._part, self._source.paths, files[0]
         if self._media(file) >= Media.STACK:
             if self._measured_clip != file:
-                streams, self._measured_clip, input.file_bytes = list(input.streams.values()), file, 0
-                input.frame_bytes = sizes.of_clip(paths[file], self._source.videos.get(file), streams)
+                streams, self._measured_clip = list(input.streams.values()), file
+                self._clip_frame_bytes = sizes.of_clip(paths[file], self._source.videos.get(file), streams)
+            input.frame_bytes, input.file_bytes = self._clip_frame_bytes, 0
             return None
         names = [paths[file] for file in files]
         encoded = next(storage.read_files(names, self._allocate, limit, self._threads, upcoming))
-        self._measured_clip = -1
         input.frame_bytes = sizes.of_largest(encoded, input.stream) or input.frame_bytes
         # Only a real change counts, so that groups keep one size, and their buffers serve again.
         if not 0.7 < len(encoded.data) / len(encoded) / (input.file_bytes or 1) < 1.3:

@@ -47,6 +47,8 @@ class DecodeTask:
         self.failure: BaseException | None = None
         """What ended the whole task."""
         self._waiting: list[tuple[str, int, Callable[[], None]]] = []
+        self._storages: dict[int, int] = {}
+        """The bytes at each address that its blocks keep."""
         self._unfinished = 1
         self._lock = threading.Lock()
 
@@ -160,10 +162,13 @@ class DecodeTask:
         self._resources.stats.spend("cache", time.perf_counter() - started)
 
     def _hold(self, blocks: list[Block]) -> None:
-        """A view keeps all of its storage alive."""
+        """A view keeps all of its storage alive, and several blocks may share one."""
         storages = [block.pixels.untyped_storage() for block in blocks]
         with self._lock:
-            self.held += sum({each.data_ptr(): each.nbytes() for each in storages}.values())
+            for each in storages:
+                address, size = each.data_ptr(), each.nbytes()
+                self.held += size - self._storages.get(address, 0)
+                self._storages[address] = size
 
     def _submit(self, name: str, lanes: int, work: Callable[[], None]) -> None:
         with self._lock:
