@@ -36,8 +36,8 @@ class Epoch:
         self.resources, self._schedule, self._plan = resources, schedule, plan
         self._skips = resources.config.on_error == "skip" and not lone
         self._ahead = ReadAhead(resources, schedule, plan, lone)
-        self._batches = itertools.pairwise([0, *plan.ends.tolist()])
-        self._reached = iter(plan.reached.tolist())
+        self._batches = itertools.pairwise(itertools.chain([0], plan.ends.data))
+        self._reached = iter(plan.reached.data)
         self._known: Samples | None = None
         self._known_from = 0
         self._causes: set[str] = set()

@@ -18,6 +18,7 @@ from framepipe.loader.span import Span
 from framepipe.loader.task import DecodeTask
 
 _POLL_S = 0.1  # Windows cannot interrupt an endless wait with Ctrl-C
+_MOST_SPANS = 3  # the consumer's last, the one that it may be waiting for, and the next
 
 
 class Progress:
@@ -28,6 +29,8 @@ class Progress:
         self._changed = threading.Condition()
         self._spans: deque[Span] = deque()
         self._unfinished: dict[DecodeTask, Hashable] = {}
+        self._earliest: list[tuple[int, int, DecodeTask]] = []
+        """A heap of those, by their first samples. One that has finished stays until it comes to the top."""
         self._turns: dict[Hashable, deque[DecodeTask]] = {}
         self._unused: list[tuple[int, int, DecodeTask]] = []
         """A heap, by the position after each task's last sample."""
@@ -37,7 +40,11 @@ class Progress:
         self._failure: tuple[int, BaseException | None] = (sys.maxsize, None)
 
     def add_span(self, span: Span) -> None:
+        """Waits while the consumer is far behind. Cached frames cost nothing, so the budget would not."""
         with self._changed:
+            self._changed.wait_for(lambda: len(self._spans) < _MOST_SPANS or not self._failure[0])
+            if not self._failure[0]:
+                raise StoppedError
             self._spans.append(span)
             self._started = span.due.item(0)  # in a mix, the first samples may need nothing of this input
             self._advance()
@@ -47,6 +54,7 @@ class Progress:
         with self._changed:
             self._started, self._unfinished[task] = started, turn
             heapq.heappush(self._unused, (task.until, next(self._arrival), task))
+            heapq.heappush(self._earliest, (task.position, next(self._arrival), task))
             waiting = deque[DecodeTask]() if turn is None else self._turns.setdefault(turn, deque())
             waiting.append(task)
             self._advance()
@@ -84,7 +92,9 @@ class Progress:
         if stop > self._ready:
             self._wait(stop)
         while self._spans[0].stop <= start:
-            self._spans.popleft()
+            with self._changed:
+                self._spans.popleft()
+                self._changed.notify_all()
         span = self._spans[0]
         slots = span.slots[(start - span.start) * span.length : (stop - span.start) * span.length]
         for name, decoded in span.decoded.items():
@@ -104,7 +114,8 @@ class Progress:
                 freed += task.held
                 for frames in task.span.decoded.values():
                     frames.put(task.slots, None, task.slots)
-        self._budget.release(self._input, freed, after=mark(self._device))
+        if freed:
+            self._budget.release(self._input, freed, after=mark(self._device))
 
     def discard(self) -> None:
         """Let go of everything now, since an error's traceback may hold this for long. No task is running."""
@@ -115,11 +126,13 @@ class Progress:
                     frames.blocks = []
             for task in self._unfinished:
                 task.discard()
-            self._unfinished, self._turns, self._unused = {}, {}, []
+            self._unfinished, self._turns, self._unused, self._earliest = {}, {}, [], []
             self._ready, self._failure = 0, (0, None)
 
     def _advance(self) -> None:
-        self._ready = min([self._started, *(task.position for task in self._unfinished)])
+        while self._earliest and self._earliest[0][2] not in self._unfinished:
+            heapq.heappop(self._earliest)
+        self._ready = min(self._started, self._earliest[0][0]) if self._earliest else self._started
         if self._ready >= self._awaited:
             self._changed.notify_all()
 
