@@ -256,3 +256,15 @@ def test_check_finds_sizes_that_cannot_share_a_batch(file, capsys):
     assert main(["check", str(file)]) != 0
     assert "differ in size" in capsys.readouterr().out
     assert main(["check", str(file), "--set", "transforms=[resize: [8, 8]]"]) == 0
+
+
+def test_ranks_agree_on_the_size_and_views_drawn_for_a_mixed_batch(sets, tmp_path):
+    archive = shutil.make_archive(str(tmp_path / "packed"), "zip", sets["small"]["root"])
+    mix = entries(sets | {"small": sets["small"] | {"root": archive}})
+    keys = {"mix": mix, "views": {"count": [1, 3], "frames_per_batch": 4}, "shuffle": True, "device": "cpu"}
+    keys["transforms"] = [{"fit": {"sizes": [[12, 16], [8, 16]]}}]
+    first, second = (
+        [batch.depth.shape for batch in Pipeline(**keys, shard={"rank": rank, "world_size": 2})]
+        for rank in (0, 1)
+    )
+    assert first == second and {shape[-2:] for shape in first} == {(12, 16), (8, 16)}
