@@ -28,6 +28,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ["HF_HUB_OFFLINE"] = "1"  # no test may download a model
     if "FRAMEPIPE_CACHE" not in os.environ:
         cache = os.environ["FRAMEPIPE_CACHE"] = tempfile.mkdtemp(prefix="framepipe-tests-")
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
