@@ -90,8 +90,8 @@ def test_stereo_goes_by_the_model_and_not_by_the_stream_it_replaces(kind, tmp_pa
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         batch = Chain(pipe.config, pipe.device)(pipe.fetch([0]))
-    assert torch.equal(batch.stereo, Stereo(relative=kind == "relative")(batch)["stereo"])
-    assert not torch.equal(batch.stereo, Stereo(relative=kind != "relative")(batch)["stereo"])
+    assert torch.equal(batch.stereo, Stereo(relative=kind == "relative", range="shot")(batch)["stereo"])
+    assert not torch.equal(batch.stereo, Stereo(relative=kind != "relative", range="shot")(batch)["stereo"])
 
 
 def test_a_folder_is_relative_to_the_yaml_file(depth_model, sample_media, tmp_path):
