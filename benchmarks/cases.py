@@ -21,8 +21,10 @@ class Case:
     once: bool = False  # a repeat takes many seconds, and is steady
 
 
-SMALL_MEMORY_LIMIT = "700MB"
+SMALL_MEMORY_LIMIT = "570MB"
 """The `memory_limit` of the cases that are to fit in DALI's memory: 1 GB more than an idle CUDA process."""
+SMALL_HD_MEMORY_LIMIT = "480MB"
+"""Less, since the two batches that a loop holds are larger."""
 GROWING_LIMIT_MB = 200
 
 LABELS = {
@@ -101,7 +103,7 @@ CASES = {
         },
     ),
     "hd": Case("1080p PNG", "hd", 8, _STILLS),
-    "hd_1gb": Case("1080p PNG in DALI's memory", "hd", 8, _SMALL),
+    "hd_1gb": Case("1080p PNG in DALI's memory", "hd", 8, _framepipe(memory_limit=SMALL_HD_MEMORY_LIMIT)),
     "growing_frames": Case(
         f"4K PNG after tiny frames, in {GROWING_LIMIT_MB} MB",
         "growing",

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.workloads import Sizes
 
-NVDEC_ENGINES = 7  # of an H100
+NVDEC_ENGINES = 7  # of an H100 or H200
 WINDOW = 8
 
 

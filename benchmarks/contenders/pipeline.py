@@ -103,10 +103,10 @@ def cached(trial: Trial) -> Result:
 
 
 def _ends(batch: Batch) -> Batch:
-    """A copy of the samples that get checked. To keep the whole batch would count as framepipe's memory."""
+    """The samples that get checked, on the host. More, or on the GPU, would count as framepipe's memory."""
     ends = slice(None, None, max(len(batch.file) - 1, 1))
-    depth = None if batch.depth is None else batch.depth[ends].clone()
-    return Batch(batch.img[ends].clone(), depth, batch.file[ends])
+    depth = None if batch.depth is None else batch.depth[ends].to("cpu", non_blocking=True, copy=True)
+    return Batch(batch.img[ends].to("cpu", non_blocking=True, copy=True), depth, batch.file[ends])
 
 
 def _check_order(batches: dict[int, list[Any]], batch_size: int) -> None:

@@ -39,7 +39,7 @@ def packets_of(source: InputContainer, streams: Iterable[Stream]) -> Iterator[Pa
 
     A break in the file is not reported here, since the frames after it are refused already.
     """
-    if chosen := list(streams):  # to PyAV, none means all
+    if chosen := tuple(streams):  # to PyAV, none means all
         # PyAV trips, at the very end, over streams that appeared after the header.
         with suppress(av.InvalidDataError, av.EOFError, IndexError):
             yield from (packet for packet in source.demux(chosen) if packet.size)

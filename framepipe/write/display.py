@@ -66,7 +66,8 @@ def display_of(video: str, config: Config | None) -> Display:
     index = load_index(video, img.track)
     with open_video(video) as source:
         stream = find_track(source, video, img.track)
-        context, aspect = stream.codec_context, Fraction(stream.sample_aspect_ratio or 1)
+        context, stated = stream.codec_context, stream.sample_aspect_ratio
+        aspect = Fraction(stated.numerator, stated.denominator) if stated else Fraction(1)
         context.thread_count = 1
         in_container = context.color_primaries, context.color_trc
         side_data, interlaced = {}, False

@@ -11,7 +11,7 @@ from av.container import InputContainer
 from av.stream import Stream
 from numpy.typing import NDArray
 
-from framepipe.catalog.video.file import Packet
+from framepipe.catalog.video.file import Packet, stream_of
 from framepipe.write.clock import LONGEST_GAP, Clock
 from framepipe.write.containers import packets_of
 
@@ -50,7 +50,7 @@ def survey(
     sounds = [surveys[stream.index] for stream in streams if stream.type == "audio"]
     position = 0
     for packet in packets_of(source, streams):
-        found, tick = surveys[packet.stream.index], float(packet.time_base)
+        found, tick = surveys[stream_of(packet).index], float(packet.time_base)
         position = packet.pos or position
         time = np.nan if packet.pts is None else packet.pts * tick
         time = (clock.place(time, position) if clock else time) - start
@@ -60,7 +60,7 @@ def survey(
         if found.past_the_end:
             if sounds and all(each.past_the_end > _PAST_THE_END for each in sounds):
                 break
-        elif packet.stream.type == "audio" and not time < -_WARM_UP:
+        elif stream_of(packet).type == "audio" and not time < -_WARM_UP:
             _decode(packet, found)
     return surveys
 

@@ -12,7 +12,7 @@ from av.container import InputContainer, OutputContainer
 from av.stream import Stream
 from numpy.typing import NDArray
 
-from framepipe.catalog.video.file import Packet
+from framepipe.catalog.video.file import Packet, stream_of
 from framepipe.errors import DecodeError, printable
 from framepipe.write.audio import Aac, aac_layout, channels
 from framepipe.write.containers import open_output, packets_of
@@ -93,7 +93,7 @@ def _plan_sound(
         times[found.damaged] = np.nan
         layout = aac_layout(layout for layout, _ in found.formats)
         encode = partial(Aac, layout=layout)
-    codec = stream.codec_context.codec.canonical_name
+    codec = _codec_of(stream)
     if len(found.formats) <= 1 and _copies(stream, found.samples, suffix):
         return Track(stream.index, times, seconds, Copy, encode)
     if not (encode and _works(encode, stream, found.samples, suffix)):
@@ -114,7 +114,7 @@ def _plan_sound(
 def _plan_subtitles(
     stream: Stream, found: Survey, seconds: float, suffix: str, warn: Callable[[str], None]
 ) -> Track | None:
-    times, codec = subtitle_times(found, seconds), stream.codec_context.codec.canonical_name
+    times, codec = subtitle_times(found, seconds), _codec_of(stream)
     if np.isnan(times).all():
         return None
     if _copies(stream, [], suffix):
@@ -131,8 +131,12 @@ def _try_mkv(stream: Stream, found: Survey, suffix: str) -> str:
     return " To keep it as it is, write .mkv" * (suffix != ".mkv" and _copies(stream, found.samples, ".mkv"))
 
 
+def _codec_of(stream: Stream) -> str:
+    return stream.codec_context.codec.canonical_name if stream.codec_context else "unknown"
+
+
 def _copies(stream: Stream, samples: list[Packet], suffix: str) -> bool:
-    plays = suffix == ".mkv" or stream.codec_context.codec.canonical_name in _PLAYS_IN_MP4
+    plays = suffix == ".mkv" or _codec_of(stream) in _PLAYS_IN_MP4
     return plays and _works(Copy, stream, samples, suffix)
 
 
@@ -177,11 +181,11 @@ def _packets(
     last: dict[int, int] = {}
     now = 0.0
     for packet in packets_of(source, (source.streams[index] for index in due)):
-        index = packet.stream.index
+        index = stream_of(packet).index
         if np.isnan(time := next(due[index], np.nan)):
             continue
         ticks = round(time / float(packet.time_base))
-        if packet.stream.type == "audio":
+        if stream_of(packet).type == "audio":
             now = time
         else:
             end = min(ticks + (packet.duration or 0), round(tracks[0].seconds / float(packet.time_base)))

@@ -135,4 +135,5 @@ def test_one_picture_for_many_samples_suggests_their_names(tmp_path):
 def test_a_run_that_writes_leaves_the_cores_to_its_encoders(sample_media, tmp_path):
     output = {"img": tmp_path / "{name}.png"}
     report = run(Pipeline(root=sample_media, img="rgb", depth="depth", device="cuda", output=output))
-    assert report.decoders == {"img": {"cuda_png": FRAMES}, "depth": {"cuda_png": FRAMES}}
+    after_the_first_batch = {"opencv": 1, "cuda_png": FRAMES - 1}
+    assert report.decoders == {"img": after_the_first_batch, "depth": after_the_first_batch}

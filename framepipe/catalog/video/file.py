@@ -95,6 +95,11 @@ def find_track(container: InputContainer, path: str, track: int | str | None) ->
     raise ConfigError(f"track is {track!r}, but {path} has no such video track.", f"Choose from: {choices}")
 
 
+def stream_of(packet: Packet) -> Any:
+    """Of a packet that was demuxed, which always has one."""
+    return packet.stream
+
+
 def packets_of(container: InputContainer, stream: VideoStream) -> Iterator[Packet]:
     """The stream's packets from where the container stands, up to its end or to what cannot be read."""
     try:
@@ -106,7 +111,7 @@ def packets_of(container: InputContainer, stream: VideoStream) -> Iterator[Packe
 
 
 def straight_read(
-    path: str, track: int, count: int, options: dict[str, str] | None = None
+    path: str, track: int, count: int, options: dict[str, Any] | None = None
 ) -> Iterator[tuple[Packet | None, list[av.VideoFrame] | None]]:
     """The first `count` packets and then None, each with the pictures that it lets out, or None if refused.
 

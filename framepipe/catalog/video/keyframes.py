@@ -11,7 +11,7 @@ from deflate import crc32
 from numpy.typing import NDArray
 
 from framepipe.catalog.video import nal
-from framepipe.catalog.video.file import Packet, straight_read
+from framepipe.catalog.video.file import Packet, straight_read, stream_of
 
 _RUN = 8
 """A track that ends in this many flagged packets is all keyframes, or has no true flags."""
@@ -108,7 +108,7 @@ def try_keyframes(path: str, track: int, keys: NDArray[np.bool_]) -> NDArray[np.
 
 
 def _decode_alone(packet: Packet) -> int | None:
-    used = packet.stream.codec_context
+    used = stream_of(packet).codec_context
     decoder = av.CodecContext.create(used.name, "r")
     assert isinstance(decoder, av.VideoCodecContext)
     decoder.thread_count = 1

@@ -18,7 +18,7 @@ from framepipe.device.kernels import load_kernels
 
 SOURCE = Path(__file__).with_name("kernels.cu")
 
-_LARGE_FRAME_BYTES = 2 << 20
+_LARGE_FRAME_BYTES, _LARGE_FRAME_LANES = 2 << 20, 7
 
 
 class _Capacity(Capacity):
@@ -27,11 +27,8 @@ class _Capacity(Capacity):
     def for_frames(self, frame_bytes: int, file_bytes: int) -> tuple[int, int]:
         # More lanes keep more of the memory at work, but each request costs the host a millisecond.
         # CUDA has eight queues for all streams, and the consumer's must not wait in line behind a lane.
-        lanes = LARGE_LANES if frame_bytes > _LARGE_FRAME_BYTES else self.lanes
+        lanes = _LARGE_FRAME_LANES if frame_bytes > _LARGE_FRAME_BYTES else self.lanes
         return lanes, frame_bytes + scratch_bytes(frame_bytes, file_bytes) + self.frame_scratch
-
-
-CAPACITY, LARGE_LANES = _Capacity(group=512, lanes=4, useful_bytes=2_700_000_000), 7
 
 
 class CudaPng(Decoder):
@@ -45,7 +42,7 @@ class CudaPng(Decoder):
         self._device, self._kernels = device, load_kernels(SOURCE, device)
 
     def capacity(self, video: VideoIndex | None) -> Capacity:
-        return CAPACITY
+        return _Capacity(group=512, lanes=4, useful_bytes=2_700_000_000)
 
     def decode(self, request: Request) -> Decoded:
         encoded, paths, decoded = request.encoded, request.paths, Decoded(request)

@@ -20,7 +20,7 @@ from framepipe.decode.stills.png_pixels import pending_png
 from framepipe.device.transfer import host_empty
 from framepipe.storage.encoded import Encoded
 
-_BYTES_A_LANE, _QUEUED = 40 << 20, 2
+_BYTES_A_LANE = 32 << 20
 _TENSOR_TYPES = {
     "u1": torch.uint8,
     "u2": torch.int16,
@@ -45,9 +45,7 @@ class OpenCv(Decoder):
         bytes(31 << 20)
 
     def capacity(self, video: object) -> Capacity:
-        return Capacity(
-            group=16, lanes=self._threads, useful_bytes=self._threads * _BYTES_A_LANE, queued=_QUEUED
-        )
+        return Capacity(group=16, lanes=self._threads, useful_bytes=self._threads * _BYTES_A_LANE, queued=1.5)
 
     def decode(self, request: Request) -> Decoded:
         assert request.encoded is not None

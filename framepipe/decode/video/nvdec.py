@@ -19,7 +19,7 @@ from framepipe.decode.video.planes import layout_of
 from framepipe.device.transfer import device_empty
 from framepipe.errors import DecodeError, DeviceError
 
-_GROUP, _SPARE_LANES = 64, 1
+_GROUP = 64
 _SURFACES = 16
 """References, spares and outputs, in a usual stream."""
 _SESSION_BYTES = 32 << 20
@@ -52,7 +52,7 @@ class Nvdec(Decoder):
         assert video is not None
         layout = layout_of(video.pixel_format)
         # A spare lane covers the pauses between requests. More would only queue for the GIL.
-        lanes = self._engines + _SPARE_LANES
+        lanes = self._engines + 1
         return Capacity(
             _GROUP, lanes, layout.scratch, lane_bytes=_SESSION_BYTES + _SURFACES * layout.frame_bytes(video)
         )
