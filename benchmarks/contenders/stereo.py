@@ -122,7 +122,8 @@ def _pipeline(trial: Trial, **keys: Any) -> Pipeline:
 
 
 def _add_stream(container: Any, width: int, height: int) -> Any:
-    stream = container.add_stream("libx264", rate=30, options={"crf": str(CRF), "preset": PRESET})
+    options = {"crf": str(CRF), "preset": PRESET, "x264-params": "cpu-independent=1"}  # as framepipe has it
+    stream = container.add_stream("libx264", rate=30, options=options)
     context = stream.codec_context
     context.width, context.height, context.thread_type = width, height, "AUTO"
     return stream

@@ -128,7 +128,9 @@ def _colour_tags(colour: Colour) -> dict[str, str]:
 
 def _x264(colour: Colour, stereo_mode: str | None) -> dict[str, str]:
     hdr = {"mastering-display": colour.mastering, "cll": colour.light_level}
-    return _parameters("x264-params", {**hdr, "frame-packing": FRAME_PACKING.get(stereo_mode or "")})
+    packing = FRAME_PACKING.get(stereo_mode or "")
+    # Otherwise x264's code for AVX-512 reads memory that it has not set, and two runs give different bytes.
+    return _parameters("x264-params", {"cpu-independent": "1", **hdr, "frame-packing": packing})
 
 
 def _x265(colour: Colour) -> dict[str, str]:

@@ -79,6 +79,18 @@ def dirty_heap():
     mallopt(m_perturb, int(os.environ.get("MALLOC_PERTURB_", "0")))
 
 
+@pytest.mark.parametrize("codec", ["h264", "hevc"])
+def test_the_bytes_do_not_depend_on_what_the_heap_held(sample_media, tmp_path, request, codec):
+    def written(name):
+        output = {"img": {"path": tmp_path / name, "codec": codec}}
+        run(Pipeline(img=sample_media / "rgb.mp4", device="cpu", output=output))
+        return (tmp_path / name).read_bytes()
+
+    first = written("first.mp4")
+    request.getfixturevalue("dirty_heap")
+    assert written("second.mp4") == first
+
+
 def test_yuv_is_bt709_in_limited_range(device):
     rgb = torch.tensor(BARS, dtype=torch.uint8, device=device)[:, :, None, None].expand(-1, -1, 2, 2)
     luma, blue, red = pack_yuv420(rgb).flatten(1)[:, 3:].T.tolist()

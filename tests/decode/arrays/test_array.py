@@ -340,7 +340,7 @@ def test_alike_frames_share_a_block(tmp_path):
     paths = [str(written(tmp_path / f"{number}.npy", data)) for number, data in enumerate(files)]
     request = Request(paths, [0] * 4, Media.ARRAY, stream_of(), None, next(storage.read_files(paths)))
     decoded = Arrays(torch.device("cpu"), 1).decode(request)
-    assert [rows.tolist() for _, rows in decoded.blocks] == [[0, 3], [2]] and list(decoded.errors) == [1]
+    assert [list(rows) for _, rows in decoded.blocks] == [[0, 3], [2]] and list(decoded.errors) == [1]
     np.testing.assert_array_equal(decoded.blocks[0][0].pixels[:, 0], RANDOM[::2])
 
 
