@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks import chart, tables
 from benchmarks.machine import ROOT
 
-RESULTS = ROOT / "benchmarks" / "results" / "h100.json"
+RESULTS = ROOT / "benchmarks" / "results" / "h200.json"
 PAGE = ROOT / "docs" / "performance.md"
 CHART = ROOT / "docs" / "speed.svg"
 TABLES = {"machine": tables.machine, "targets": tables.targets, "rates": tables.rates}
