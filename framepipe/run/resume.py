@@ -13,6 +13,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from framepipe.catalog.earlier import is_earlier_fingerprint
 from framepipe.catalog.patterns import some
 from framepipe.config.output import VIDEO_SUFFIXES
 from framepipe.errors import DecodeError, OutputError
@@ -39,7 +40,8 @@ class Resumption:
         self._shown, self._count = f"'{target.output.path}'", inputs.samples.count
         self._notices: list[str] = []
         self._keys = differences(before.pipeline, now.pipeline, target.key)
-        self._mended_unseen = self._is_repair_without_stamps()
+        corrected = self._is_read_otherwise_now()
+        self._all_again = corrected or self._is_repair_without_stamps()
         self._check_keys()
         if not before.signatures:
             self._before = before = replace(now, pipeline=before.pipeline)
@@ -58,7 +60,9 @@ class Resumption:
         self._check_samples(made & ~_resized(same, len(made)), rewritten + grown)
         valid = self._valid(same, self._resized(made), rewritten, grown)
         if ((made | old.done) & ~_resized(valid, len(made))).any():
-            cause = self._listed(rewritten + grown) or "the inputs"
+            cause = self._listed(rewritten + grown) or (
+                "how cameras and times are read" if corrected else "the inputs"
+            )
             self._notices.append(f"After the change to {cause}, earlier work on {self._shown} is done again.")
 
         self._segments = self._kept_segments(segments, valid)
@@ -74,6 +78,22 @@ class Resumption:
         self._target.record.keep(self._kept, self._segments)
         self._target.record.write(replace(self._now, stamps=self.stamps))
 
+    def _is_read_otherwise_now(self) -> bool:
+        """Whether release 0.1.0 began on the same data, but had its cameras or times wrong."""
+        others = self._keys.keys() - {
+            "framepipe",
+            "data.digest",
+            "camera.intrinsics.cx",
+            "camera.intrinsics.cy",
+        }
+        pipeline, was, now = (
+            self._inputs.pipeline,
+            self._before.pipeline.get("data"),
+            self._now.pipeline["data"],
+        )
+        unchanged = not (self._before.signatures or others)
+        return unchanged and is_earlier_fingerprint(was, now, pipeline.catalog, pipeline.config)
+
     def _is_repair_without_stamps(self) -> bool:
         """Whether release 0.1.0 stopped within a lone clip, of which it can only say that it has changed."""
         if self._before.signatures or self._keys.keys() - {"framepipe"} != {"data.digest"}:
@@ -83,7 +103,7 @@ class Resumption:
 
     def _check_keys(self) -> None:
         upgraded, detailed = self._keys.pop("framepipe", None), bool(self._before.signatures)
-        if self._mended_unseen:
+        if self._all_again:
             return
         if not all(detailed and (_PLACE.fullmatch(key) or _EXTENT.fullmatch(key)) for key in self._keys):
             raise self._refusal()
@@ -157,7 +177,7 @@ class Resumption:
     def _valid(self, same: Flags, made: Flags, rewritten: list[int], grown: list[int]) -> Flags:
         """The samples that would come out as they did; a skipped one, as skipped."""
         inputs, old = self._inputs, self._old
-        if self._mended_unseen:
+        if self._all_again:
             return np.zeros_like(same)
         touched = inputs.samples_of(rewritten + grown) | ~same
         if inputs.samples.merge and (self._count != len(old.done) or touched.any()):

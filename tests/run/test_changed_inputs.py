@@ -11,8 +11,8 @@ import av
 import numpy as np
 import pytest
 
-from framepipe import DecodeError, Error, OutputError
-from framepipe.run import description, stamps
+from framepipe import DecodeError, Error, OutputError, Pipeline
+from framepipe.run import description, run, stamps
 from tests.run.project import Stop, clip, frames, picture, resume, stack, values
 from tests.run.scene import contents
 
@@ -299,3 +299,19 @@ def test_a_run_that_release_0_1_0_began_goes_on(request, tmp_path, monkeypatch, 
     picture(here / "rgb/1.png", 7)
     with pytest.raises(OutputError, match=r"Changed: '.*1\.png'"):
         resume(**keys)
+
+
+def test_what_release_0_1_0_made_with_a_wrong_camera_is_made_again(data, tmp_path, caplog):
+    def written(folder, resume=False, **keys):
+        output = {"points": tmp_path / folder / "{index}.ply"}
+        run(
+            Pipeline(preset="tartanair", root=data / "tartanair_v2", process="points", output=output, **keys),
+            resume=resume,
+        )
+        return [path.read_bytes() for path in sorted((tmp_path / folder).glob("*.ply"))]
+
+    wrong = written("old", camera={"intrinsics": {"fx": 320, "fy": 320, "cx": 320, "cy": 320}})
+    (record,) = tmp_path.glob("old/.framepipe/*/record.json")
+    record.write_text(json.dumps({"version": 1, "pipeline": json.loads(record.read_text())["pipeline"]}))
+    assert written("old", resume=True) == written("new") != wrong
+    assert "how cameras and times are read" in caplog.text
