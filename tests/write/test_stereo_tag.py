@@ -39,7 +39,7 @@ def test_each_container_states_the_layout(tmp_path, layout, box, mode):
     with av.open(str(write(tmp_path / "a.mkv", step, stereo_tag=True))) as container:
         stream = container.streams.video[0]
         assert stream.metadata.get("stereo_mode") == mode
-        assert stream.sample_aspect_ratio in (None, 1)
+        assert (stream.sample_aspect_ratio or 1) == 1  # unset is None or 0, by PyAV's version
     settings = re.search(rb"frame-packing=(\d)", (tmp_path / "a.mp4").read_bytes())  # as x264 notes them
     assert (settings and int(settings[1])) == {2: 3, 1: 4, None: None}[box]
 
