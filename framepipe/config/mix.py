@@ -17,7 +17,7 @@ SHARED_KEYS = Config.model_fields.keys() - Data.model_fields.keys()
 """Those that only the whole pipeline has."""
 _SHAPING = ("epoch_samples", "window", "views", "transforms")
 _ADDED_FIELDS = ("source", "intrinsics_valid")
-_DEFAULT_DTYPES = {"image": "uint8", "depth": "float32", "flow": "float32"}
+DEFAULT_DTYPES = {"image": "uint8", "depth": "float32", "flow": "float32"}
 _EXAMPLE = "Write mix: [{name: a, preset: tum, root: a}, {from: b.yaml}]"
 
 _log = logging.getLogger("framepipe")
@@ -39,7 +39,7 @@ class Mix(Model):
             for name, stream in each.streams.items():
                 if name in _ADDED_FIELDS:
                     raise ValueError(f"set {each.name} has a stream {name!r}, which a mix adds; rename it")
-                dtype = stream.dtype or _DEFAULT_DTYPES.get(stream.kind, "not set")
+                dtype = stream.dtype or DEFAULT_DTYPES.get(stream.kind, "not set")
                 for key, value in (("kind", stream.kind), ("dtype", dtype)):
                     other, theirs = first.setdefault((name, key), (each.name, value))
                     if value != theirs:

@@ -11,6 +11,7 @@ from torch import Tensor
 from framepipe.batch import Batch
 from framepipe.catalog.catalog import Catalog
 from framepipe.catalog.source import span_of
+from framepipe.config.mix import DEFAULT_DTYPES
 from framepipe.config.schema import Config
 from framepipe.config.stream import Stream
 from framepipe.convert.finish import Finisher
@@ -19,7 +20,7 @@ from framepipe.loader.collate import Collator
 from framepipe.loader.samples import Samples
 from framepipe.loader.stats import Stats
 
-_USUAL_DTYPES = {"image": "uint8", "depth": "float32", "flow": "float32", "mask": "uint8"}
+_USUAL_DTYPES = DEFAULT_DTYPES | {"mask": "uint8"}
 _CHANNELS = {"image": 3, "depth": 1, "flow": 2, "mask": 1}
 
 
