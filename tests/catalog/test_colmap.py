@@ -52,6 +52,7 @@ def test_sparse_points_reproject_as_through_pycolmap(data, tmp_path, model):
     camera.params = [TERMS[name] for name in camera.params_info.split(", ")]
     images = sorted(scene.images.values(), key=lambda image: image.name)[1:3]
     crop, resize = {"random_crop": [600, 900]}, {"resize": [150, 300]}
+    enlarging = {"fit": [1200, 1300]}, {"random_resized_crop": {"size": [1200, 1300], "scale": [0.1, 0.3]}}
     for write, steps in (
         (scene.write_text, [mark_pixels]),
         (
@@ -60,6 +61,7 @@ def test_sparse_points_reproject_as_through_pycolmap(data, tmp_path, model):
         ),
         (scene.write_binary, [{"flip": "vertical"}, resize]),
         (scene.write_text, [resize, "undistort"]),
+        *((scene.write_binary, [mark_pixels, step]) for step in enlarging),
     ):
         shutil.rmtree(tmp_path), tmp_path.mkdir(), write(tmp_path)
         batch = whole(data / "colmap/text", camera=tmp_path, transforms=steps, start=1, stop=3)
@@ -77,6 +79,9 @@ def test_sparse_points_reproject_as_through_pycolmap(data, tmp_path, model):
                     300 / 1919,
                     150 / 1079,
                 ] - 0.5
+            elif steps[-1] in enlarging:  # so the corners of the part that was taken are among the pixels
+                first, last = batch.place[n, :, 0, 0].numpy() - 0.5, batch.place[n, :, -1, -1].numpy() + 0.5
+                expected = (expected - first) * [1300, 1200] / (last - first) - 0.5
             else:
                 expected = (expected - batch.place[n, :, 460, 460].numpy()) * mirror[:2] + 460
             found = project(
