@@ -5,7 +5,7 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parent.parent / "framepipe"
 LAYERS = [
-    {"errors", "user_cache", "pixel_meaning"},
+    {"errors", "user_cache", "pixel_meaning", "wording"},
     {"native", "batch", "extras"},
     {"storage", "device"},
     {"config"},

@@ -8,17 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe import storage
-from framepipe.catalog import further_frames
-from framepipe.catalog.calibration.find import cameras_of
-from framepipe.catalog.cameras import Posed, Readers, intrinsics_of, poses_of
+from framepipe.catalog.cameras.calibration.find import cameras_of
+from framepipe.catalog.cameras.find import Posed, Readers, intrinsics_of, poses_of
+from framepipe.catalog.cameras.lenses import Fields, given_lenses, joined, without_needless
+from framepipe.catalog.cameras.rigid import unknown
 from framepipe.catalog.catalog import ABSENT, Catalog
+from framepipe.catalog.files import further_frames
+from framepipe.catalog.files.listing import Listing
 from framepipe.catalog.findings import Findings
-from framepipe.catalog.lenses import Fields, given_lenses, joined, without_needless
-from framepipe.catalog.list_sequences import doubt_one_sequence, labels_of, named_rows, regrouped
-from framepipe.catalog.listing import Listing
-from framepipe.catalog.match import own_times
+from framepipe.catalog.lists.sequences import doubt_one_sequence, labels_of, named_rows, regrouped
 from framepipe.catalog.mix import in_set, mix_catalogs
-from framepipe.catalog.rigid import unknown
+from framepipe.catalog.pairing.match import own_times
 from framepipe.catalog.sequences import Sequence, find_sequences, without_absent
 from framepipe.catalog.source import Source
 from framepipe.catalog.units import meaning_of

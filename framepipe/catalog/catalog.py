@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe import storage
-from framepipe.catalog.lenses import fitted
-from framepipe.catalog.names import distinctive
+from framepipe.catalog.cameras.lenses import fitted
+from framepipe.catalog.files.names import distinctive
 from framepipe.catalog.source import Source, span_of
 from framepipe.catalog.units import Meaning
 from framepipe.config.schema import Config, Data

@@ -12,17 +12,17 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from framepipe.catalog import intrinsics, pose_file
 from framepipe.catalog.build import assemble
-from framepipe.catalog.cameras import Readers
+from framepipe.catalog.cameras import intrinsics_file, pose_file
+from framepipe.catalog.cameras.find import Readers
 from framepipe.catalog.catalog import Catalog
 from framepipe.catalog.findings import Findings
 from framepipe.catalog.sequences import Sequence, find_sequences
-from framepipe.catalog.table import read_table
+from framepipe.catalog.text.table import read_table
 from framepipe.config.schema import Config
 from framepipe.errors import ConfigError
 
-_TARTANAIR = intrinsics.pinhole(320, 320, 320, 320).astype(np.float32)
+_TARTANAIR = intrinsics_file.pinhole(320, 320, 320, 320).astype(np.float32)
 
 
 def is_earlier_fingerprint(
@@ -55,10 +55,10 @@ def _with_leading_times(sequence: Sequence) -> Sequence:
     return replace(sequence, listings=sequence.listings | {"img": img})
 
 
-def _intrinsics(path: str, warn: object) -> intrinsics.Matrix:
+def _intrinsics(path: str, warn: object) -> intrinsics_file.Matrix:
     with suppress(ConfigError):
-        return intrinsics.by_position(read_table(path))
-    matrix = intrinsics.read_intrinsics(path)
+        return intrinsics_file.by_position(read_table(path))
+    matrix = intrinsics_file.read_intrinsics(path)
     matrix[0, 1] = 0
     return matrix
 

@@ -7,17 +7,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from framepipe import storage
-from framepipe.catalog.calibration.nerf_samples import is_json, listings_named, names_samples, unnamed_streams
+from framepipe.catalog.cameras.calibration.nerf_samples import (
+    is_json,
+    listings_named,
+    names_samples,
+    unnamed_streams,
+)
 from framepipe.catalog.catalog import ABSENT
+from framepipe.catalog.files.list_ahead import list_ahead
+from framepipe.catalog.files.listing import Listing, list_stream, of_paths
+from framepipe.catalog.files.names import shared_length
+from framepipe.catalog.files.own_output import OwnOutput
+from framepipe.catalog.files.patterns import expand, not_found
 from framepipe.catalog.findings import Findings
 from framepipe.catalog.fingerprint import Fingerprint
-from framepipe.catalog.list_ahead import list_ahead
-from framepipe.catalog.list_file import LIST_SUFFIXES, listing_from, listings_from
-from framepipe.catalog.listing import Listing, list_stream, of_paths
-from framepipe.catalog.names import shared_length
-from framepipe.catalog.own_output import OwnOutput
-from framepipe.catalog.pairing import Rows, pair_streams
-from framepipe.catalog.patterns import expand, not_found, some
+from framepipe.catalog.lists.file import LIST_SUFFIXES, listing_from, listings_from
+from framepipe.catalog.pairing.streams import Rows, pair_streams
 from framepipe.catalog.recording import RECORDING_SUFFIXES
 from framepipe.catalog.recording.cache import load_recording
 from framepipe.catalog.source import Media
@@ -30,6 +35,7 @@ from framepipe.config.schema import Config
 from framepipe.config.stream import Stream
 from framepipe.errors import ConfigError, DecodeError, PairingError
 from framepipe.storage.paths import is_archive, separator
+from framepipe.wording import some
 
 _ROOT_IS_A_FOLDER = "Give root the folder, and img or depth the file."
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from framepipe.catalog.depth_notes import Note, note_of
+from framepipe.catalog.files.listing import Listing
 from framepipe.catalog.findings import Findings
-from framepipe.catalog.listing import Listing
 from framepipe.catalog.source import Media
 from framepipe.config.encoding import FrameRange
 from framepipe.config.stream import Stream

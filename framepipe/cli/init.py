@@ -11,7 +11,7 @@ import typer
 from framepipe.cli import output
 from framepipe.cli.options import Json, Overwrite, check_free
 from framepipe.errors import ConfigError
-from framepipe.survey.wording import counted
+from framepipe.wording import counted
 
 if TYPE_CHECKING:
     from framepipe.survey.draft import Draft

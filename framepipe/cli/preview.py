@@ -20,7 +20,7 @@ from framepipe.cli.options import (
     check_free,
     config_from,
 )
-from framepipe.survey.wording import counted
+from framepipe.wording import counted
 
 
 def preview(

@@ -8,7 +8,7 @@ from typer.core import TyperCommand
 
 from framepipe.cli import output
 from framepipe.cli.options import Depth, File, Img, Json, Preset, Root, Set, config_from
-from framepipe.survey.wording import counted
+from framepipe.wording import counted
 
 if TYPE_CHECKING:
     from framepipe.config.schema import Config

@@ -162,9 +162,9 @@ def _each_clip(
 def _clips_in(folder: str) -> list[str]:
     """The videos of a folder, but for those that this command has made. None for anything else."""
     from framepipe import storage
-    from framepipe.catalog.listing import is_frame
-    from framepipe.catalog.names import natural_order
-    from framepipe.catalog.patterns import scan
+    from framepipe.catalog.files.listing import is_frame
+    from framepipe.catalog.files.names import natural_order
+    from framepipe.catalog.files.patterns import scan
 
     files = scan(folder)[0] if storage.is_folder(folder) else []
     names = natural_order([name for name in files if _is_video(name)])
@@ -181,7 +181,7 @@ def _clips_in(folder: str) -> list[str]:
 
 
 def _depth_of(clip: str, folder: str) -> str:
-    from framepipe.catalog.patterns import scan
+    from framepipe.catalog.files.patterns import scan
 
     files, folders = scan(os.path.expanduser(folder))
     found = [name for name in files if _stem(name) == _stem(clip)]

@@ -13,11 +13,12 @@ from framepipe.config.mix import Mix, as_entry, layers_of_sets, without_pathless
 from framepipe.config.model import Model
 from framepipe.config.schema import Config, Data, all_streams
 from framepipe.config.stream import Kind
-from framepipe.config.text import quoted, read_text
+from framepipe.config.text import read_text
 from framepipe.config.vocabulary import is_unknown
 from framepipe.config.yaml_keys import MAX_BYTES, Key, parse_yaml
 from framepipe.errors import ConfigError
 from framepipe.storage.paths import is_url
+from framepipe.wording import quoted
 
 _Model = TypeVar("_Model", bound=Model)
 

@@ -59,8 +59,3 @@ def _decode(data: bytes) -> str:
         preemptive_behaviour=False,
     ).best()
     return "\0" if found is None else str(found)
-
-
-def quoted(text: str) -> str:
-    """As `repr`, but a path's backslashes stay single."""
-    return repr(text).replace("\\\\", "\\")

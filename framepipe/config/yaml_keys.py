@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 import yaml
 
-from framepipe.config.text import quoted
 from framepipe.errors import ConfigError
+from framepipe.wording import quoted
 
 Key = tuple[str | int, ...]
 

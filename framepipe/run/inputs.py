@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from framepipe.catalog.catalog import ABSENT, Catalog
-from framepipe.catalog.names import distinctive
+from framepipe.catalog.files.names import distinctive
 from framepipe.catalog.source import Media
 from framepipe.loader.pipeline import Pipeline
 from framepipe.run.samples import Samples

@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe.catalog.earlier import is_earlier_fingerprint
-from framepipe.catalog.patterns import some
 from framepipe.config.output import VIDEO_SUFFIXES
 from framepipe.errors import DecodeError, OutputError
 from framepipe.run.description import differences
@@ -22,6 +21,7 @@ from framepipe.run.inputs import Inputs
 from framepipe.run.record import Basis, Written
 from framepipe.run.stamps import Stamp
 from framepipe.run.targets import Target
+from framepipe.wording import some
 
 Flags = NDArray[np.bool_]
 """One for each sample."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import av
 
-from framepipe.catalog import own_output
+from framepipe.catalog.files import own_output
 from framepipe.config.output import record_folder
 from framepipe.errors import OutputError
 from framepipe.run.description import describe

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe.catalog.catalog import Catalog
-from framepipe.catalog.patterns import some
 from framepipe.catalog.source import span_of
 from framepipe.config.views import Views
 from framepipe.errors import ConfigError
 from framepipe.schedule.hashing import mix
+from framepipe.wording import some
 
 _VIEWS, _COUNT = -7, -8  # these follow mixture.py's keys
 

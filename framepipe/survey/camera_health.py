@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from framepipe.batch import Batch
-from framepipe.catalog.calibration.find import states_two_cameras
+from framepipe.catalog.cameras.calibration.find import states_two_cameras
 from framepipe.catalog.catalog import Catalog
 from framepipe.config.schema import Config
 from framepipe.errors import Error

@@ -7,12 +7,11 @@ from contextlib import contextmanager, suppress
 import numpy as np
 
 from framepipe.batch import Batch
-from framepipe.catalog import further_frames
 from framepipe.catalog.build import examine
 from framepipe.catalog.catalog import ABSENT, Catalog
+from framepipe.catalog.files import further_frames
 from framepipe.catalog.findings import Findings
 from framepipe.catalog.mix import mix_catalogs
-from framepipe.catalog.patterns import some
 from framepipe.catalog.source import Source
 from framepipe.config.schema import Config
 from framepipe.errors import DecodeError, Error, printable
@@ -25,6 +24,7 @@ from framepipe.survey.report import Fault, Report, StreamReport
 from framepipe.survey.sampling import Progress, frame_by_frame, no_progress, spread
 from framepipe.survey.stored import Stored, read_frame
 from framepipe.survey.suspects import suspects
+from framepipe.wording import some
 
 SPREAD_SAMPLES = 64
 MAX_SUSPECTS = 1000

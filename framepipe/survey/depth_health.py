@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from framepipe.catalog.patterns import some
 from framepipe.catalog.units import Meaning
 from framepipe.config.stream import Stream
 from framepipe.survey.stored import Stored
+from framepipe.wording import some
 
 PLAUSIBLE_METRES = (0.05, 200.0)
 """For a typical pixel: from an endoscope to a drone."""

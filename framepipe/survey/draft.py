@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from framepipe import storage
 from framepipe.catalog.build import examine
-from framepipe.catalog.calibration import colmap
-from framepipe.catalog.names import natural_order
-from framepipe.catalog.patterns import expand, scan
+from framepipe.catalog.cameras.calibration import colmap
+from framepipe.catalog.files.names import natural_order
+from framepipe.catalog.files.patterns import expand, scan
 from framepipe.catalog.source import Media
 from framepipe.config import presets
 from framepipe.config.layer import absolute
@@ -19,7 +19,7 @@ from framepipe.config.yaml_keys import parse_yaml
 from framepipe.storage.paths import is_url, join
 from framepipe.survey.layout import Layout, recognise
 from framepipe.survey.series import Series
-from framepipe.survey.wording import counted
+from framepipe.wording import counted
 
 _INTRINSICS = re.compile(r"(k|.*(intrinsic|camera_matrix).*)\.(txt|csv|json|ya?ml)", re.IGNORECASE)
 _POSES = re.compile(r"poses?|.*(pose|traj|groundtruth|odometry)\D*\.(txt|csv|log)", re.IGNORECASE)

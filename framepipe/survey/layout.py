@@ -7,12 +7,13 @@ from fnmatch import fnmatchcase
 from itertools import product, zip_longest
 
 from framepipe import storage
-from framepipe.catalog.listing import is_frame, is_unread_picture, unread_warning
-from framepipe.catalog.names import natural_order
-from framepipe.catalog.patterns import expand, not_found, scan, some
+from framepipe.catalog.files.listing import is_frame, is_unread_picture, unread_warning
+from framepipe.catalog.files.names import natural_order
+from framepipe.catalog.files.patterns import expand, not_found, scan
 from framepipe.errors import ConfigError
 from framepipe.storage.paths import is_archive, join, normal, separator, shared_folder
 from framepipe.survey.series import UNREADABLE, Series, find_series, folders_in, series_of, walk
+from framepipe.wording import some
 
 # A preset brings a depth unit with it, so its paths alone are too little: any rgb/ beside a depth/
 # would pass for TUM. All of these must be there.

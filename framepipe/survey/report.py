@@ -4,10 +4,9 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from framepipe.catalog.mix import in_set
-from framepipe.catalog.patterns import some
 from framepipe.errors import Error, printable
 from framepipe.survey.depth_health import DepthSummary
-from framepipe.survey.wording import counted
+from framepipe.wording import counted, some
 
 
 @dataclass

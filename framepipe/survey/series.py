@@ -14,9 +14,9 @@ import torch
 from framepipe import storage
 from framepipe.catalog import hdf5
 from framepipe.catalog.depth_notes import Note, note_of
-from framepipe.catalog.listing import is_frame, media_of
-from framepipe.catalog.names import natural_order
-from framepipe.catalog.patterns import scan
+from framepipe.catalog.files.listing import is_frame, media_of
+from framepipe.catalog.files.names import natural_order
+from framepipe.catalog.files.patterns import scan
 from framepipe.catalog.recording.cache import load_recording
 from framepipe.catalog.source import Media
 from framepipe.catalog.stacks import READ_ERRORS, STACK_SUFFIXES, stack_length

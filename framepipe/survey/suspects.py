@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe import storage
-from framepipe.catalog.further_frames import has_further_frames
+from framepipe.catalog.files.further_frames import has_further_frames
 from framepipe.catalog.source import Media, Source
 from framepipe.catalog.video.index import VideoIndex
 from framepipe.decode.stills.png_file import SIGNATURE

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from framepipe import storage
-from framepipe.catalog.reach import Reach
+from framepipe.catalog.files.reach import Reach
 from framepipe.catalog.video.index import VIDEO_SUFFIXES as READ_AS_VIDEO
 from framepipe.config.output import VIDEO_SUFFIXES, split_pattern
 from framepipe.config.schema import Config

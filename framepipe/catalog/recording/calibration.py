@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from framepipe.catalog.cameras.rigid import Floats
 from framepipe.catalog.recording import realsense
 from framepipe.catalog.recording.cache import load_recording
 from framepipe.catalog.recording.index import Recording, Topic
 from framepipe.catalog.recording.notes import matrix_of, notes_of
-from framepipe.catalog.rigid import Floats
 from framepipe.errors import ConfigError
 
 Model = Literal["opencv", "fisheye"]

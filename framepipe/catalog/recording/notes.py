@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from framepipe.catalog import rigid
+from framepipe.catalog.cameras import rigid
 from framepipe.catalog.recording.index import Recording
 from framepipe.errors import DecodeError
 

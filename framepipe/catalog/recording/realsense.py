@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from framepipe.catalog.cameras.rigid import Floats
 from framepipe.catalog.recording.index import Recording
 from framepipe.catalog.recording.notes import damaged, matrix_of, notes_of
-from framepipe.catalog.rigid import Floats
 
 _IMAGES = re.compile(r"(/?device_\d+/sensor_\d+/\w+)/image/data(/\w+)?")
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from framepipe import ConfigError, Pipeline
+from tests.catalog.cameras.calibration.test_recorded import first
 from tests.catalog.recording import bags
-from tests.catalog.test_recorded_cameras import first
 
 
 def bag(folder, name, depth_focal, apart=None):

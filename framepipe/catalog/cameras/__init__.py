@@ -1,0 +1,1 @@
+"""Each sample's intrinsics, lens and pose."""

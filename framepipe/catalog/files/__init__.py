@@ -1,0 +1,1 @@
+"""Which files a path, a glob or a pattern names, and what their names say."""

@@ -1,0 +1,1 @@
+"""Samples that a text file names, with their times, sequences and labels."""

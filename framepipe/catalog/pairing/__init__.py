@@ -1,0 +1,1 @@
+"""Which frame of each other stream belongs with each image."""

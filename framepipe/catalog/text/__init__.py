@@ -1,0 +1,1 @@
+"""Tables, headers and keys in text files, as programs, people and spreadsheets write them."""
