@@ -26,9 +26,9 @@ class Cursor(ABC):
     def __init__(self) -> None:
         self._damaged: set[int] = set()
 
-    @abstractmethod
     def suits(self, path: str, index: VideoIndex) -> bool:
-        """Whether it can turn to this video without its costly set-up."""
+        """Whether it can turn to this video for less than it costs to decode part of a stretch again."""
+        return True
 
     @abstractmethod
     def rest(self) -> None:
@@ -102,11 +102,13 @@ C = TypeVar("C", bound=Cursor)
 
 
 class Pool(Generic[C]):
-    """Cursors that threads borrow. It keeps few more than were ever in use at once."""
+    """Cursors that threads borrow. It keeps few more than there ever were such threads at once."""
 
     def __init__(self, make: Callable[[], C]) -> None:
         self._make = make
         self._idle: list[C] = []  # the least recently used first
+        self._borrowers: set[threading.Thread] = set()
+        """Between two requests of a stretch a thread holds no cursor, yet its own must stay."""
         self._busy = self._limit = 0
         self._lock = threading.Lock()
 
@@ -114,7 +116,11 @@ class Pool(Generic[C]):
     def borrow(self, path: str, index: VideoIndex, frame: int) -> Iterator[C]:
         with self._lock:
             self._busy += 1
-            self._limit = max(self._limit, self._busy + self._busy // 4 + 1)
+            self._borrowers = {
+                threading.current_thread(),
+                *filter(threading.Thread.is_alive, self._borrowers),
+            }
+            self._limit = max(self._limit, len(self._borrowers) * 5 // 4 + 1)
             cursor = self._choose(path, index, frame)
             if cursor is None:
                 cursor = self._make()
@@ -146,6 +152,7 @@ class Pool(Generic[C]):
             return max(near, key=lambda cursor: cursor.fed)
         # One that stands inside its stretch may be asked to carry on, so it is taken last.
         finished = [cursor for cursor in self._idle if cursor.passed >= cursor.end]
+        finished.sort(key=lambda cursor: cursor.path != path)
         full = self._busy + len(self._idle) > self._limit
         for cursor in finished + (self._idle if full else []):
             if cursor.suits(path, index):

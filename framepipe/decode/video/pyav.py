@@ -91,9 +91,6 @@ class _Cursor(Cursor):
         self._awaited: set[int] = set()
         self._stop = 0
 
-    def suits(self, path: str, index: VideoIndex) -> bool:
-        return self._packets is not None and path == self.path and index is self.index
-
     def rest(self) -> None:
         if self._packets is not None:
             self._packets.close()
@@ -126,12 +123,8 @@ class _Cursor(Cursor):
         return picture
 
     def _restart(self, path: str, index: VideoIndex, frame: int, threads: int) -> None:
-        if (
-            self._packets is None
-            or not self.suits(path, index)
-            or threads != self._threads
-            or index.keeps_state
-        ):
+        same = path == self.path and index is self.index and threads == self._threads
+        if self._packets is None or not same or index.keeps_state:
             self.rest()
             self._packets, self._threads = Demuxed(path, index), threads
         self._packets.stream.codec_context.flush_buffers()

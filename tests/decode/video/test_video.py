@@ -3,7 +3,7 @@
 import random
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import av
@@ -164,6 +164,28 @@ def test_reading_in_order_decodes_each_packet_once(decoder, built, monkeypatch):
     )
     read(decoder, path, load_index(path, None), group=2)
     assert numbers == list(range(40))
+
+
+@pytest.mark.parametrize("lanes", [2, 4])
+def test_lanes_that_pause_inside_their_stretches_decode_each_packet_once(built, monkeypatch, lanes):
+    numbers, original = [], Demuxed.read
+    monkeypatch.setattr(
+        Demuxed, "read", lambda self, number: numbers.append(number) or original(self, number)
+    )
+    with ExitStack() as stack:
+        decoder = stack.enter_context(closing(open_decoder("pyav", torch.device("cpu"), lanes)))
+        threads = [stack.enter_context(ThreadPoolExecutor(1)) for _ in range(lanes)]
+        for kind, rests in (("b-frames.ts", False), ("b-frames.mkv", True), ("b-frames.mkv", False)):
+            path, index = built(kind), load_index(built(kind), None)
+            numbers.clear()
+            for step in range(0, 12, 2):
+                for thread, keyframe in zip(threads, range(0, 40, 12), strict=False):
+                    frames = range(40)[keyframe + step :][:2]
+                    if frames:
+                        thread.submit(read, decoder, path, index, frames).result()
+            assert sorted(numbers) == list(range(min(12 * lanes, 40)))
+            if rests:
+                decoder.rest()
 
 
 @pytest.mark.parametrize(
