@@ -81,7 +81,7 @@ def _written(stream: str, suffix: str, **options: Any) -> dict[str, Contender]:
 
 CASES = {
     "png": Case("640x480 PNG", "png", 32, {**_STILLS, **_USUAL}),
-    "png_1gb": Case("640x480 PNG in DALI's memory", "png", 32, _SMALL),
+    "png_1gb": Case("640x480 PNG in 1 GB", "png", 32, _SMALL),
     "png_no_io_uring": Case(
         "640x480 PNG, io_uring forbidden", "png", 32, _framepipe("pipeline:without_io_uring")
     ),
@@ -103,7 +103,7 @@ CASES = {
         },
     ),
     "hd": Case("1080p PNG", "hd", 8, _STILLS),
-    "hd_1gb": Case("1080p PNG in DALI's memory", "hd", 8, _framepipe(memory_limit=SMALL_HD_MEMORY_LIMIT)),
+    "hd_1gb": Case("1080p PNG in 1 GB", "hd", 8, _framepipe(memory_limit=SMALL_HD_MEMORY_LIMIT)),
     "growing_frames": Case(
         f"4K PNG after tiny frames, in {GROWING_LIMIT_MB} MB",
         "growing",
@@ -184,7 +184,7 @@ CASES = {
         "training ResNet-18", "png", 32, {"framepipe": _on_gpu("training:train", model="resnet18")}
     ),
     "resnet18_1gb": Case(
-        "training ResNet-18 in DALI's memory",
+        "training ResNet-18 in 1 GB",
         "png",
         32,
         {"framepipe": _on_gpu("training:train", model="resnet18", memory_limit=SMALL_MEMORY_LIMIT)},
