@@ -53,7 +53,7 @@ STAGES = {  # those up to `close` share the loop's thread, and the others add up
     "gpu_wait": "framepipe.write.background:Staged.arrays",
     "fetch": "framepipe.write.cuda_stills.strips:Strips.files",
     "host_encode": "framepipe.write.stills:Png.encode",
-    "write": "framepipe.write.file_outlet:write_files",
+    "write": "framepipe.write.file_writer:write_files",
     "journal": "framepipe.run.record:Journal.finished",
 }
 

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from framepipe.run import Report
 
 LOCAL = "local"
+Resume = Annotated[bool, typer.Option("--resume", help="Finish a run that was stopped.")]
+StartAgain = Annotated[bool, typer.Option("--overwrite", help="Start again, replacing earlier output.")]
 
 
 class RunCommand(TyperCommand):
@@ -35,10 +37,8 @@ def run(
     preset: Preset = None,
     root: Root = None,
     settings: Set = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Finish a run that was stopped.")] = False,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Start again, replacing earlier output.")
-    ] = False,
+    resume: Resume = False,
+    overwrite: StartAgain = False,
     ray: Annotated[
         str | None,
         typer.Option(

@@ -10,7 +10,7 @@ import typer
 
 from framepipe.cli import output
 from framepipe.cli.options import Json, Set
-from framepipe.cli.run import report_text, run_with_progress
+from framepipe.cli.run import Resume, StartAgain, report_text, run_with_progress
 from framepipe.errors import ConfigError, Error
 
 if TYPE_CHECKING:
@@ -52,10 +52,8 @@ def stereo(
     start: Annotated[str | None, typer.Option(metavar="TIME", help="Begin here: 90 or 1:30.")] = None,
     stop: Annotated[str | None, typer.Option(metavar="TIME", help="End before this.")] = None,
     settings: Set = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Finish a run that was stopped.")] = False,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Start again, replacing earlier output.")
-    ] = False,
+    resume: Resume = False,
+    overwrite: StartAgain = False,
     as_json: Json = False,
 ) -> None:
     """Make a 3D video of a clip, with its sound.

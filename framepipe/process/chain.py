@@ -10,7 +10,6 @@ from typing import Any, get_type_hints
 
 import torch
 from pydantic import ConfigDict, TypeAdapter, ValidationError
-from torch import Tensor
 
 from framepipe.batch import Batch
 from framepipe.config.output import merge_place, split_step
@@ -18,6 +17,7 @@ from framepipe.config.schema import Config
 from framepipe.errors import ConfigError, Error
 from framepipe.process.colormap import Colorize
 from framepipe.process.estimate import EstimateDepth
+from framepipe.process.fields import assign
 from framepipe.process.geometry import Normals, Points
 from framepipe.process.kinds import Kinds
 from framepipe.process.merge import MergeWindows
@@ -146,12 +146,7 @@ class _Step:
             )
         if fixed := [key for key in _IDENTITY if key in result]:
             raise ConfigError(f"Processor {self.name} returned {fixed[0]!r}, which says what a sample is.")
-        for key, value in result.items():
-            # Validity belongs to the values that it came with.
-            mask = "valid" if key == "depth" else f"{key}_valid"
-            if (key == "depth" or mask in batch.extra) and mask not in result and isinstance(value, Tensor):
-                batch[mask] = _validity(value, batch[mask])
-            batch[key] = value
+        assign(batch, result)
 
     def _check_call(self, /, *arguments: Any, **options: Any) -> None:
         if not callable(self.processor):
@@ -173,13 +168,6 @@ def _apply(steps: list[_Step], batch: Batch) -> Batch:
         for step in steps:
             step(batch)
     return batch
-
-
-def _validity(new: Tensor, mask: Tensor | None) -> Tensor | None:
-    """Replaced values are valid, but for old holes that still hold 0."""
-    if mask is None or new.shape[-2:] != mask.shape[-2:] or new.ndim != mask.ndim:
-        return None
-    return mask | (new != 0).any(-3, keepdim=True).to(mask.device)
 
 
 def built_in_options(name: str, options: dict[str, Any]) -> dict[str, Any]:

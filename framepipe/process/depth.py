@@ -11,6 +11,7 @@ from torch import Tensor
 
 from framepipe.batch import Batch
 from framepipe.errors import ConfigError
+from framepipe.process.fields import mask_name, value_of
 
 _VALUES_PER_FRAME = 1 << 15
 _SKY = 100
@@ -25,7 +26,7 @@ def depth_of(batch: Batch, field: str) -> tuple[Tensor, Tensor]:
 
 def stored_depth(batch: Batch, field: str) -> tuple[Tensor, Tensor | None]:
     """As `depth_of`, without a pass over the pixels: the mask may be missing, or pass what is not finite."""
-    depth = batch[field] if field in batch else None  # noqa: SIM401
+    depth = value_of(batch, field)
     if not isinstance(depth, Tensor):
         raise ConfigError(
             f"A processor needs depth, but the batch has no {field!r}.",
@@ -35,7 +36,7 @@ def stored_depth(batch: Batch, field: str) -> tuple[Tensor, Tensor | None]:
         depth = depth[:, None]
     if depth.ndim < 4 or depth.shape[-3] != 1:
         raise ConfigError(f"A processor needs {field!r} as [B,1,H,W], but it is {list(depth.shape)}.")
-    return depth.float(), batch.valid if field == "depth" else batch.extra.get(f"{field}_valid")
+    return depth.float(), value_of(batch, mask_name(field))
 
 
 def depth_range(

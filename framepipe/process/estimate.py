@@ -15,6 +15,7 @@ from framepipe.config.output import DEFAULT_MODEL
 from framepipe.convert.tone_map import tone_map
 from framepipe.device.resolve import resolve_device
 from framepipe.errors import ConfigError
+from framepipe.process.fields import mask_name
 from framepipe.process.pictures import colours, refuse_normalized
 
 _GIVE_DISTANCES = ("depth_pro", "glpn", "zoedepth")
@@ -74,7 +75,7 @@ class EstimateDepth:
         valid = depth.isfinite() if self.relative else depth.isfinite() & (depth > 0)
         return {
             self.field: depth.where(valid, 0),
-            "valid" if self.field == "depth" else f"{self.field}_valid": valid,
+            mask_name(self.field): valid,
             "depth_kinds": {**batch.depth_kinds, self.field: "relative" if self.relative else "distance"},
             **dict.fromkeys(_DEPTH_CAMERA if self.field == "depth" else ()),
         }

@@ -8,6 +8,7 @@ from typing import Any
 from framepipe.batch import Batch
 from framepipe.pixel_meaning import DepthKind
 from framepipe.process.depth import Ranged
+from framepipe.process.fields import value_of
 from framepipe.process.geometry import Points
 
 
@@ -22,11 +23,11 @@ class Kinds:
         """Around a processor's call: bring `depth_kinds` up to date with what it has replaced."""
         relative, own = getattr(processor, "relative", None), getattr(processor, "field", "depth")
         kinds, own = batch.depth_kinds, own if isinstance(own, str) else "depth"
-        before = {field: _value(batch, field) for field in (*kinds, own)}
+        before = {field: value_of(batch, field) for field in (*kinds, own)}
         yield
         if batch.depth_kinds is not kinds:  # it has returned them itself
             return
-        for field in (field for field, value in before.items() if _value(batch, field) is not value):
+        for field in (field for field, value in before.items() if value_of(batch, field) is not value):
             if field == own and isinstance(relative, bool):
                 batch.depth_kinds = {**batch.depth_kinds, field: "relative" if relative else "distance"}
             elif field in kinds:
@@ -36,7 +37,7 @@ class Kinds:
     def tell(self, processor: Any, name: str, batch: Batch) -> None:
         """Before a built-in processor's call: guess aloud what neither its options nor the batch say."""
         if isinstance(processor, Ranged) and processor.relative is None:
-            known = processor.field in batch.depth_kinds or _value(batch, processor.field) is None
+            known = processor.field in batch.depth_kinds or value_of(batch, processor.field) is None
             processor.settle(batch, False if known else self._guess(processor, name))
         if isinstance(processor, Points) and not self._warned_of_points:
             kind = batch.depth_kinds.get(processor.field)
@@ -64,10 +65,6 @@ class Kinds:
             f" processor an attribute relative, True or False; or state the option relative of {name}."
         )
         return kind != "distance"
-
-
-def _value(batch: Batch, field: str) -> Any:
-    return batch[field] if field in batch else None  # noqa: SIM401
 
 
 def _warn(message: str) -> None:

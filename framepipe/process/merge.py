@@ -10,6 +10,7 @@ from torch import Tensor
 from framepipe.batch import FIELDS, Batch
 from framepipe.errors import ConfigError
 from framepipe.process.depth import depth_of
+from framepipe.process.fields import mask_name, value_of
 
 Fit = tuple[float, float]
 """The scale and shift that bring a window into the units of its sequence's first."""
@@ -52,8 +53,8 @@ class Merger:
         return fit or (1.0, 0.0)
 
     def _blend(self, frames: Batch, name: str, whole: int) -> None:
-        values, mask = frames[name], "valid" if name == "depth" else f"{name}_valid"
-        given = frames[mask] if mask in frames else None  # noqa: SIM401
+        values, mask = frames[name], mask_name(name)
+        given = value_of(frames, mask)
         valid = values.isfinite() if given is None else values.isfinite() & given
         # A frame counts for less the nearer it is to its window's end, where a model has least to go by.
         places = torch.arange(len(values), device=values.device, dtype=torch.float32)

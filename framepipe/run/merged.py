@@ -19,8 +19,7 @@ from framepipe.process.merge import (
     some_frames,
 )
 from framepipe.run.record import Journal, Record
-
-_CALIBRATION_WINDOWS = 8
+from framepipe.run.samples import calibration_samples
 
 
 class MergedFrames:
@@ -40,7 +39,7 @@ class MergedFrames:
         self._whole_until = np.where(self._stops == ends, ends, self._starts + stride)
         # Padding gives a sequence last windows that hold no new frame.
         self._adds_frames = np.diff(self._stops, prepend=0) > 0
-        spread = np.unique(np.linspace(0, len(self._starts) - 1, _CALIBRATION_WINDOWS).round().astype(int))
+        spread = calibration_samples(len(self._starts) - 1)
         chain.calibrate(lambda: (pipeline.fetch([window]) for window in spread))
 
     def fetch(self, indices: list[int]) -> Batch:

@@ -12,13 +12,18 @@ from framepipe.errors import ConfigError
 from framepipe.loader.pipeline import Pipeline
 from framepipe.process.chain import built_in_options, history_of
 from framepipe.process.merge import MergeWindows
-from framepipe.write.outlets import format_for, is_joined
+from framepipe.write.choose import is_joined
 
 _LONGEST = 250
 """Encoders put a keyframe this often anyway, so cutting there costs nothing."""
 _SHORTEST_SEGMENT = 48
 _FEWEST_CHUNKS = 8
 _CALIBRATION_SAMPLES = 8
+
+
+def calibration_samples(last: int) -> NDArray[np.int64]:
+    """Evenly spaced, from 0 to `last`."""
+    return np.unique(np.linspace(0, last, _CALIBRATION_SAMPLES).round().astype(np.int64))
 
 
 def _merge_options(config: Config) -> MergeWindows | None:
@@ -63,13 +68,12 @@ class Samples:
         self._rows = np.arange(len(catalog)) if self.merge else self.sources()[:, 0].copy()
         self.count = len(self._rows)
         starts = np.unique(np.searchsorted(self._rows, catalog.sequence_first)).tolist()
-        length = self._chunk_length(pipeline)
+        length = self._chunk_length()
         self.chunks = [chunk for first, end in pairwise(starts) for chunk in _cut(first, end, length)]
         """Ranges of samples, each within one sequence."""
         # A later frame's scale is known only once every window before it has been through the model.
         last = 0 if self.merge and self.merge.align != "none" else self.count - 1
-        spread = np.linspace(0, last, _CALIBRATION_SAMPLES).round()
-        self.calibration = np.unique(spread.astype(np.int64))
+        self.calibration = calibration_samples(last)
         """The few that processors measure first: the same on every process and at every resume."""
         self.history = history_of(self.config)
         """How many samples the processors must have seen before each."""
@@ -102,11 +106,11 @@ class Samples:
     def _of(self, samples: range) -> NDArray[np.int64]:
         return self._rows[samples.start : samples.stop]
 
-    def _chunk_length(self, pipeline: Pipeline) -> int:
-        outputs = pipeline.config.output
-        if asked := [output.segment_frames for output in outputs.values() if output.segment_frames]:
+    def _chunk_length(self) -> int:
+        outputs = self.config.output.values()
+        if asked := [output.segment_frames for output in outputs if output.segment_frames]:
             return min(asked)
-        joined = any(is_joined(format_for(key, output)) for key, output in outputs.items())
+        joined = any(map(is_joined, outputs))
         return min(max(math.ceil(self.count / _FEWEST_CHUNKS), _SHORTEST_SEGMENT if joined else 1), _LONGEST)
 
 

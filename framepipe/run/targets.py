@@ -18,16 +18,17 @@ from framepipe.errors import OutputError
 from framepipe.run.record import Journal, Record
 from framepipe.run.samples import Samples
 from framepipe.write.atomic import explained, patiently
+from framepipe.write.choose import format_for, is_joined
 from framepipe.write.driver import Driver
-from framepipe.write.file_outlet import FileOutlet
+from framepipe.write.file_writer import FileWriter
 from framepipe.write.format import Joinable
 from framepipe.write.names import Pattern
-from framepipe.write.outlets import Segment, SegmentOutlet, format_for, is_joined, join
+from framepipe.write.segment_writer import Segment, SegmentWriter, join
 from framepipe.write.timeline import Timeline, make_timeline
 
 
 def target_for(key: str, output: Output, samples: Samples) -> "Target":
-    return (JoinedTarget if is_joined(format_for(key, output)) else FileTarget)(key, output, samples)
+    return (JoinedTarget if is_joined(output) else FileTarget)(key, output, samples)
 
 
 class Target(ABC):
@@ -94,8 +95,8 @@ class FileTarget(Target):
 
 
 class FileWork:
-    def __init__(self, target: FileTarget, pending: NDArray[np.bool_], outlet: FileOutlet) -> None:
-        self.pending, self._target, self._outlet = pending, target, outlet
+    def __init__(self, target: FileTarget, pending: NDArray[np.bool_], writer: FileWriter) -> None:
+        self.pending, self._target, self._writer = pending, target, writer
         self.journal = Journal(target.record)
 
     def write(self, batch: Batch, indices: list[int]) -> None:
@@ -108,7 +109,7 @@ class FileWork:
                 {range(indices[row], indices[row] + 1): size for row, size in sizes.items()}
             )
 
-        self._outlet.write(batch, paths, done)
+        self._writer.write(batch, paths, done)
 
     def skip(self, indices: NDArray[np.int64]) -> None:
         """These samples could not be read. They have no file, so a resumed run tries them again."""
@@ -151,8 +152,8 @@ class JoinedTarget(Target):
                     Segment(self.record.segment(chunk.start), joined.path, rate, chunk[-1] - first),
                     first,
                 )
-        outlet = driver.segments(self._format, self.record.folder)
-        return JoinedWork(segments, self._samples.count, outlet, Journal(self.record))
+        writer = driver.segments(self._format, self.record.folder)
+        return JoinedWork(segments, self._samples.count, writer, Journal(self.record))
 
     def finish(self) -> int:
         """Join the segments."""
@@ -207,7 +208,7 @@ class JoinedTarget(Target):
     def _timeline(self, joined: _Joined) -> Timeline:
         samples, span = self._samples, joined.samples
         return make_timeline(
-            self._format.output,
+            self.output,
             samples.files(span),
             samples.sequences(span),
             samples.timestamps(span),
@@ -217,9 +218,9 @@ class JoinedTarget(Target):
 
 class JoinedWork:
     def __init__(
-        self, segments: dict[range, tuple[Segment, int]], count: int, outlet: SegmentOutlet, journal: Journal
+        self, segments: dict[range, tuple[Segment, int]], count: int, writer: SegmentWriter, journal: Journal
     ) -> None:
-        self._outlet, self.journal = outlet, journal
+        self._writer, self.journal = writer, journal
         self._segments = list(segments.values())
         self._segment_of = np.full(count, -1)
         for number, chunk in enumerate(segments):
@@ -232,7 +233,7 @@ class JoinedWork:
             if self.pending[index]:
                 segment, first = self._segments[self._segment_of[index]]
                 places[row] = segment, index - first
-        self._outlet.write(batch, places)
+        self._writer.write(batch, places)
 
     def skip(self, indices: NDArray[np.int64]) -> None:
         self.journal.skipped(indices[self.pending[indices]].tolist())

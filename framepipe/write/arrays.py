@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from framepipe.batch import Batch
 from framepipe.errors import OutputError
 from framepipe.write.format import AddFrame, Joinable
-from framepipe.write.packing import Frame, Packed, channels_last, field_of
+from framepipe.write.packing import Packed, PackedSample, channels_last, field_of
 from framepipe.write.timeline import Timeline
 
 
@@ -26,7 +26,7 @@ class Npy(Joinable):
             values = channels_last(values)
         return Packed((values.float() if values.dtype == torch.bfloat16 else values,))
 
-    def save(self, path: str, frame: Frame) -> None:
+    def save(self, path: str, frame: PackedSample) -> None:
         with open(path, "wb") as file:
             _write_array(file, frame.arrays[0])
 

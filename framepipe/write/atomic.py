@@ -19,7 +19,7 @@ from framepipe.errors import OutputError
 Bytes = bytes | NDArray[np.uint8]
 
 _OWN, _numbers = uuid.uuid4().hex[:12], itertools.count()
-_FULL = (errno.ENOSPC, errno.EDQUOT)
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _PAUSES_S = (0.01, 0.03, 0.1, 0.2, 0.4, 0.8, 1.5)
 _HELD = "Close any program that has it open, such as a player or a viewer, and see that you may write there."
 
@@ -70,7 +70,7 @@ def explained(path: str) -> Iterator[None]:
     try:
         yield
     except (OSError, av.FFmpegError) as error:
-        if error.errno in _FULL:
+        if error.errno in DISK_FULL:
             raise OutputError(
                 f"The disk is full: '{path}' could not be written.",
                 "Finished files are whole. Free some space; `framepipe run --resume` then carries on.",

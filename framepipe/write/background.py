@@ -12,7 +12,7 @@ from torch import Tensor
 
 from framepipe.device.transfer import download, mark
 from framepipe.errors import OutputError
-from framepipe.write.packing import Frame, Packed
+from framepipe.write.packing import Packed, PackedSample
 
 DEFAULT_MEMORY_LIMIT = 1 << 29
 _LEAST_COST = 1 << 16
@@ -28,9 +28,9 @@ class Staged:
         self._checks = [check._replace(values=_to_host(check.values)) for check in packed.checks]
         self._copied = mark(packed.tensors[0].device)
 
-    def frame(self, row: int, shown: str) -> Frame:
+    def frame(self, row: int, shown: str) -> PackedSample:
         """Wait for one sample, and raise if it cannot be written to the path `shown`."""
-        return Frame(tuple(array[row, ...] for array in self.arrays({row: shown})), self._files[row])
+        return PackedSample(tuple(array[row, ...] for array in self.arrays({row: shown})), self._files[row])
 
     def arrays(self, shown: Mapping[int, str]) -> list[NDArray[Any]]:
         """Wait for the whole batch, and raise if one of these rows cannot be written to its path."""

@@ -48,7 +48,7 @@ class Clock:
 
     @functools.cached_property
     def _in_file_order(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        positions = np.maximum.accumulate(self.index.packets["position"])[self.index.packet_of]
+        positions = _positions(self.index)
         frames = np.argsort(positions, kind="stable")
         return positions[frames], frames
 
@@ -70,13 +70,18 @@ def _clock(video: str, track: int | str | None, version: object) -> Clock:
     return Clock(index, np.cumsum([0, *jumps], dtype=np.int64), offsets)
 
 
+def _positions(index: VideoIndex) -> NDArray[np.int64]:
+    """The byte of the file at which each frame lies."""
+    return np.asarray(np.maximum.accumulate(index.packets["position"])[index.packet_of])
+
+
 def _sound_goes_on(video: str, index: VideoIndex, gaps: NDArray[np.int64]) -> NDArray[np.bool_]:
     """Whether the time after each of these frames really passes, with only the picture standing still."""
     with open_video(video) as source:
         packets = packets_of(source, source.streams.audio)
         timed = ((each.pts * each.time_base, each.pos) for each in packets if each.pts and each.pos)
         sound = np.fromiter(timed, np.dtype((np.float64, 2)))
-    positions = np.maximum.accumulate(index.packets["position"])[index.packet_of]
+    positions = _positions(index)
     goes_on = np.zeros(len(gaps), np.bool_)
     for number, frame in enumerate(gaps[gaps + 1 < len(positions)]):
         first, end = index.timestamps[frame : frame + 2]

@@ -16,7 +16,7 @@ from framepipe.batch import Batch
 from framepipe.errors import ConfigError, OutputError
 from framepipe.process.pictures import colours
 from framepipe.write.format import AddFrame, Joinable
-from framepipe.write.packing import Frame, Packed, channels_last, field_of, frames_of
+from framepipe.write.packing import Packed, PackedSample, channels_last, field_of, frames_of
 from framepipe.write.timeline import Timeline
 from framepipe.write.voxels import CELL, VERTEX, Voxels
 
@@ -47,7 +47,7 @@ class Ply(Joinable):
         sizes = [] if batch.extra.get(voxel) is None else [field_of(batch, voxel).to(xyz.device)]
         return Packed((vertices.flatten(1, 2), keep.flatten(1), *sizes))
 
-    def save(self, path: str, frame: Frame) -> None:
+    def save(self, path: str, frame: PackedSample) -> None:
         vertices, size = _unpacked(frame)
         if size:
             voxels = Voxels(size)
@@ -59,7 +59,7 @@ class Ply(Joinable):
     def segment(self, path: str, rate: Fraction) -> Iterator[AddFrame]:
         voxels: Voxels | None = None
 
-        def add(frame: Frame, number: int) -> None:
+        def add(frame: PackedSample, number: int) -> None:
             nonlocal voxels
             vertices, size = _unpacked(frame)
             if voxels is None and size and not file.tell():
@@ -105,7 +105,7 @@ class Ply(Joinable):
         return OutputError(f"The voxel of {self.field!r} changes within one cloud.", "Keep to one size.")
 
 
-def _unpacked(frame: Frame) -> tuple[NDArray[Any], float]:
+def _unpacked(frame: PackedSample) -> tuple[NDArray[Any], float]:
     """The valid vertices, and the size of the voxels to merge them in, or 0."""
     vertices, keep, *size = frame.arrays
     return vertices.compress(keep, axis=0).ravel().view(VERTEX), float(size[0]) if size else 0

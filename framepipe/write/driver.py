@@ -1,4 +1,4 @@
-"""What `Writer` and `run` share: the outlets' threads, and how they end."""
+"""What `Writer` and `run` share: the writers' threads, and how they end."""
 
 from contextlib import ExitStack
 from types import TracebackType
@@ -6,17 +6,17 @@ from types import TracebackType
 from framepipe.device.host import usable_cores
 from framepipe.schedule.ranks import local_ranks
 from framepipe.write.background import Background
-from framepipe.write.file_outlet import FileOutlet
+from framepipe.write.file_writer import FileWriter
 from framepipe.write.format import Format
-from framepipe.write.outlets import SegmentOutlet
+from framepipe.write.segment_writer import SegmentWriter
 
 
 class Driver:
-    """Opens outlets, which write in the background. When it has closed, no thread or draft is left."""
+    """Opens writers, which work in the background. When it has closed, no thread or draft is left."""
 
     def __init__(self, memory_limit: int) -> None:
         self._background = Background(memory_limit)
-        self._segment_outlets: list[SegmentOutlet] = []
+        self._segment_writers: list[SegmentWriter] = []
 
     def __enter__(self) -> "Driver":
         return self
@@ -24,12 +24,12 @@ class Driver:
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self.close(error)
 
-    def files(self, format: Format, drafts: str) -> FileOutlet:
-        return FileOutlet(format, drafts, self._background, max(usable_cores() // local_ranks(), 1))
+    def files(self, format: Format, drafts: str) -> FileWriter:
+        return FileWriter(format, drafts, self._background, max(usable_cores() // local_ranks(), 1))
 
-    def segments(self, format: Format, drafts: str) -> SegmentOutlet:
-        self._segment_outlets.append(SegmentOutlet(format, drafts, self._background))
-        return self._segment_outlets[-1]
+    def segments(self, format: Format, drafts: str) -> SegmentWriter:
+        self._segment_writers.append(SegmentWriter(format, drafts, self._background))
+        return self._segment_writers[-1]
 
     def close(self, error: BaseException | None = None) -> None:
         """Finish all that was queued, and raise any failure of that.
@@ -39,10 +39,10 @@ class Driver:
         if error is not None and not isinstance(error, Exception):
             self._background.cancel()
         with ExitStack() as stack:
-            for outlet in self._segment_outlets:
-                stack.callback(outlet.discard_unfinished)
+            for writer in self._segment_writers:
+                stack.callback(writer.discard_unfinished)
                 if error is None:
-                    outlet.end_segment()
+                    writer.end_segment()
             self._background.drain()
         if error is None:
             self._background.raise_failure()

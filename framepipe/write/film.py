@@ -21,8 +21,8 @@ from framepipe.config.output import Output
 from framepipe.config.schema import Config
 from framepipe.errors import ConfigError, DecodeError, printable
 from framepipe.write.clock import Clock, clock_of
-from framepipe.write.survey import Survey, survey
 from framepipe.write.timeline import Timeline
+from framepipe.write.track_scan import TrackScan, scan_tracks
 from framepipe.write.tracks import Timed, Track, add_tracks, plan_track
 
 _SOUND_FILES = "wav,w64,aiff,caf,flac,mp3,aac,ac3,eac3,dts,truehd"
@@ -72,14 +72,14 @@ class Film:
 
 def plan_film(output: Output, timeline: Timeline, config: Config | None) -> Film:
     """Warns of all that `output` cannot keep."""
-    film, scenes, seconds = Film(), timeline.scenes, float(timeline.seconds[-1])
+    film, excerpts, seconds = Film(), timeline.excerpts, float(timeline.seconds[-1])
     own_sound = not output.fps if output.audio is None else output.audio is True
     skipped = None
-    if len(scenes) == 1 and scenes[0].seconds == seconds:
-        scene, clock = scenes[0], clock_of(scenes[0].video, config.img.track if config else None)
-        skipped = scene.start - clock.index.timestamps[0]
-        with _open(scene.video) as source:
-            cut = _Cut(film, output, source, scene.video, clock, scene.start, seconds)
+    if len(excerpts) == 1 and excerpts[0].seconds == seconds:
+        excerpt, clock = excerpts[0], clock_of(excerpts[0].video, config.img.track if config else None)
+        skipped = excerpt.start - clock.index.timestamps[0]
+        with _open(excerpt.video) as source:
+            cut = _Cut(film, output, source, excerpt.video, clock, excerpt.start, seconds)
             cut.add_tags()
             if output.fps and output.audio is not True:
                 cut.warn_of_lost_timing()
@@ -89,7 +89,7 @@ def plan_film(output: Output, timeline: Timeline, config: Config | None) -> Film
                 cut.add_attachments()
     elif lost := _lost_by_joining(timeline, own_sound):
         _warn(
-            f"A video that joins {max(len(scenes), 2)} sequences has no {lost}. To keep it, put"
+            f"A video that joins {max(len(excerpts), 2)} sequences has no {lost}. To keep it, put"
             " {sequence} in the output's path" + "; to go without, set audio: false" * (lost == "sound")
         )
     if isinstance(output.audio, str):
@@ -124,7 +124,7 @@ def _add_sound_file(
         # A sound file's start time is that of its first sample after the encoder's lead-in.
         origin = clock.index.timestamps[0] if clock else max(source.start_time or 0, 0) / av.time_base
         cut = _Cut(film, output, source, path, clock, origin + skipped, seconds)
-        whole = is_film and not timeline.scenes  # the frames were taken out of it
+        whole = is_film and not timeline.excerpts  # the frames were taken out of it
         cut.add_tracks(sound=True, subtitles=whole)
         if whole:
             cut.add_tags()
@@ -160,10 +160,10 @@ class _Cut:
         streams: list[Stream] = [*self.source.streams.audio] if sound else []
         streams += self.source.streams.subtitles if subtitles else ()
         known = [stream for stream in streams if stream.codec_context is not None]
-        surveys = survey(self.source, known, self.clock, self.start, self.seconds)
+        scans = scan_tracks(self.source, known, self.clock, self.start, self.seconds)
         tracks = self.film.tracks.setdefault(self.path, [])
         for stream in streams:
-            found = surveys.get(stream.index, Survey())
+            found = scans.get(stream.index, TrackScan())
             if track := plan_track(stream, found, self.seconds, self.output.suffix, self.path):
                 tracks.append(track)
 
@@ -223,8 +223,8 @@ def _skipped_frames(timeline: Timeline, config: Config | None) -> float:
 
 def _lost_by_joining(timeline: Timeline, sound: bool) -> str | None:
     lost = None
-    for scene in timeline.scenes:
-        with _open(scene.video) as source:
+    for excerpt in timeline.excerpts:
+        with _open(excerpt.video) as source:
             if sound and source.streams.audio:
                 return "sound"
             lost = lost or ("subtitles" if source.streams.subtitles else None)

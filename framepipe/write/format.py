@@ -9,10 +9,10 @@ from framepipe.batch import Batch
 from framepipe.config.output import Output
 from framepipe.config.schema import Config
 from framepipe.write.budget import MOST_AT_ONCE
-from framepipe.write.packing import Frame, Packed
+from framepipe.write.packing import Packed, PackedSample
 from framepipe.write.timeline import Timeline
 
-AddFrame = Callable[[Frame, int], None]
+AddFrame = Callable[[PackedSample, int], None]
 """Takes a frame and its number in the joined file."""
 
 
@@ -28,7 +28,7 @@ class Format:
     def pack(self, batch: Batch) -> Packed:
         raise NotImplementedError
 
-    def save(self, path: str, frame: Frame) -> None:
+    def save(self, path: str, frame: PackedSample) -> None:
         """Write a file that holds one sample."""
         raise NotImplementedError
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from framepipe import storage
+from framepipe.batch import Batch
 from framepipe.catalog.files.reach import Reach
 from framepipe.catalog.video.index import VIDEO_SUFFIXES as READ_AS_VIDEO
 from framepipe.config.output import VIDEO_SUFFIXES, split_pattern
@@ -28,6 +29,11 @@ def split_frame(file: str) -> tuple[str, int | None]:
     return (found[1], int(found[2])) if found else (file, None)
 
 
+def first_files(batch: Batch) -> list[str]:
+    """Each sample's file; a window goes by its first frame."""
+    return [file if isinstance(file, str) else file[0] for file in batch.file]
+
+
 def source_video(file: str) -> str | None:
     """The video that an entry of `Batch.file` is a frame of, if any."""
     path, number = split_frame(file)
@@ -41,7 +47,7 @@ class Pattern:
     def __init__(self, path: str) -> None:
         self._text = path
         self._cwd = os.getcwd()
-        self.folder, self.tail = split_pattern(path)
+        self.folder = split_pattern(path)[0]
         """Nothing is written outside the folder."""
         self._inside = os.path.join(self.folder, "")
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from framepipe.batch import FIELDS, Batch
 from framepipe.convert.yuv import RED_AND_BLUE
 from framepipe.errors import ConfigError
+from framepipe.process.fields import value_of
 from framepipe.process.pictures import OVERSHOOT, refuse_normalized, to_uint8
 
 _WHITE = {8: 255, 10: 255 * 16}
@@ -35,7 +36,7 @@ class Packed:
     checks: tuple[Check, ...] = ()
 
 
-class Frame(NamedTuple):
+class PackedSample(NamedTuple):
     """One sample of a `Packed`, on the host."""
 
     arrays: tuple[NDArray[Any], ...]
@@ -44,7 +45,7 @@ class Frame(NamedTuple):
 
 def field_of(batch: Batch, field: str) -> Tensor:
     """A field that has a row for each sample."""
-    values = batch[field] if field in batch else None  # noqa: SIM401
+    values = value_of(batch, field)
     if values is None:
         present = [name for name in (*FIELDS, *batch.extra) if isinstance(batch[name], Tensor)]
         raise ConfigError(

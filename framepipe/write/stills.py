@@ -20,8 +20,8 @@ from framepipe.write.cuda_stills.strips import Strips
 from framepipe.write.depth_codes import is_relative, pack_with_ranges
 from framepipe.write.format import Format
 from framepipe.write.packing import (
-    Frame,
     Packed,
+    PackedSample,
     frames_of,
     is_measurement,
     pack_codes,
@@ -48,10 +48,10 @@ def finish_files(
     return files
 
 
-class Picture(Format):
+class Still(Format):
     """A format whose files are made in memory: by `pack` on a GPU, or else by `encode`."""
 
-    def encode(self, frame: Frame) -> bytes:
+    def encode(self, frame: PackedSample) -> bytes:
         raise NotImplementedError
 
     def _frames(self, batch: Batch, channels: tuple[int, ...], suffix: str, longest_side: int) -> Tensor:
@@ -64,7 +64,7 @@ class Picture(Format):
         return frames
 
 
-class Png(Picture):
+class Png(Still):
     def pack(self, batch: Batch) -> Packed:
         frames = self._frames(batch, (1, 3, 4), ".png", 1_000_000)  # libpng reads no more
         unit = self.output.units_per_meter
@@ -80,14 +80,14 @@ class Png(Picture):
             return EncodedOnGpu((strips.sum_sizes(), *ranges), checks, strips=strips)
         return Packed((pixels, *ranges), checks)
 
-    def encode(self, frame: Frame) -> bytes:
+    def encode(self, frame: PackedSample) -> bytes:
         planes, *ends = frame.arrays
         return encode_png(
             planes, range_note(ends[0].tolist()) if ends else unit_note(self.output.units_per_meter)
         )
 
 
-class Jpeg(Picture):
+class Jpeg(Still):
     def pack(self, batch: Batch) -> Packed:
         frames = self._frames(batch, (1, 3), ".jpg", 65_500)  # libjpeg's limit
         if is_measurement(frames):
@@ -101,7 +101,7 @@ class Jpeg(Picture):
             return EncodedOnGpu((strips.sum_sizes(),), checks, strips=strips)
         return Packed((torch.stack(pixels.unbind(1)[::-1], dim=-1),), checks)  # OpenCV takes BGR
 
-    def encode(self, frame: Frame) -> bytes:
+    def encode(self, frame: PackedSample) -> bytes:
         done, data = cv2.imencode(".jpg", frame.arrays[0], (cv2.IMWRITE_JPEG_QUALITY, self._quality))
         if not done:
             raise OutputError(f"OpenCV could not encode {self.field!r} of '{frame.file}' as JPEG.")
@@ -121,7 +121,7 @@ class Exr(Format):
             frames = frames.float() / white
         return Packed((frames if frames.dtype == torch.float16 else frames.float(),))
 
-    def save(self, path: str, frame: Frame) -> None:
+    def save(self, path: str, frame: PackedSample) -> None:
         import OpenEXR
 
         [planes] = frame.arrays

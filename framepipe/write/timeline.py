@@ -17,14 +17,12 @@ _DEFAULT_RATE = Fraction(30)
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
+class Excerpt:
     """Frames that follow each other in one source video."""
 
     video: str
     start: float
     """When the first is shown in that video, by its `Clock`."""
-    at: float
-    """When the first is shown in ours."""
     seconds: float
 
 
@@ -34,7 +32,7 @@ class Timeline:
     """When each frame is shown, from 0; and then when the last one ends."""
     rate: Fraction
     """Frames a second, on average."""
-    scenes: tuple[Scene, ...] = ()
+    excerpts: tuple[Excerpt, ...] = ()
     first: str = ""
     """The first frame's file."""
 
@@ -59,12 +57,12 @@ def make_timeline(
     if output.fps or not timed:
         steps[:] = np.nan
     seconds = np.concatenate([[0], np.cumsum(np.nan_to_num(steps, nan=float(1 / rate)))])
-    scenes = []
+    excerpts = []
     if timed or len(files) == len(ends):
         for first, end in zip([0, *ends], ends, strict=False):
             if (video := source_video(files[first])) and np.isfinite(timestamps[first]):
-                scenes.append(Scene(video, timestamps[first], seconds[first], seconds[end] - seconds[first]))
-    return Timeline(seconds, rate, tuple(scenes), files[0])
+                excerpts.append(Excerpt(video, timestamps[first], seconds[end] - seconds[first]))
+    return Timeline(seconds, rate, tuple(excerpts), files[0])
 
 
 def _shifts(files: Sequence[str], track: int | str | None) -> NDArray[np.float64]:

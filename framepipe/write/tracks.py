@@ -17,7 +17,7 @@ from framepipe.errors import DecodeError, printable
 from framepipe.write.audio import Aac, aac_layout, channels
 from framepipe.write.containers import open_output, packets_of
 from framepipe.write.subtitles import CAN_CONVERT, TEXT_CODECS, PlainText
-from framepipe.write.survey import Survey, sound_times, subtitle_times
+from framepipe.write.track_scan import TrackScan, sound_times, subtitle_times
 
 Timed = Generator[tuple[float, Packet], None, None]
 """Packets, each with the time by which it should be in the file."""
@@ -63,7 +63,7 @@ class Track:
     """What to try if the container refuses a packet after all."""
 
 
-def plan_track(stream: Stream, found: Survey, seconds: float, suffix: str, path: str) -> Track | None:
+def plan_track(stream: Stream, found: TrackScan, seconds: float, suffix: str, path: str) -> Track | None:
     """How this track of `path` gets into the container, if it does. Warns of all that is lost."""
 
     def warn(fault: str) -> None:
@@ -79,7 +79,7 @@ def plan_track(stream: Stream, found: Survey, seconds: float, suffix: str, path:
 
 
 def _plan_sound(
-    stream: Stream, found: Survey, seconds: float, suffix: str, warn: Callable[[str], None]
+    stream: Stream, found: TrackScan, seconds: float, suffix: str, warn: Callable[[str], None]
 ) -> Track | None:
     times, overlap = sound_times(found, seconds)
     if np.isnan(times).all():
@@ -112,7 +112,7 @@ def _plan_sound(
 
 
 def _plan_subtitles(
-    stream: Stream, found: Survey, seconds: float, suffix: str, warn: Callable[[str], None]
+    stream: Stream, found: TrackScan, seconds: float, suffix: str, warn: Callable[[str], None]
 ) -> Track | None:
     times, codec = subtitle_times(found, seconds), _codec_of(stream)
     if np.isnan(times).all():
@@ -127,7 +127,7 @@ def _plan_subtitles(
     return None
 
 
-def _try_mkv(stream: Stream, found: Survey, suffix: str) -> str:
+def _try_mkv(stream: Stream, found: TrackScan, suffix: str) -> str:
     return " To keep it as it is, write .mkv" * (suffix != ".mkv" and _copies(stream, found.samples, ".mkv"))
 
 

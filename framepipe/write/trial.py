@@ -12,7 +12,7 @@ from framepipe.batch import Batch
 from framepipe.catalog.video.file import open_video
 from framepipe.errors import Error
 from framepipe.write.format import Joinable
-from framepipe.write.packing import Frame
+from framepipe.write.packing import PackedSample
 from framepipe.write.timeline import Timeline
 
 TRIAL_SIZE = (320, 240)
@@ -33,7 +33,7 @@ def why_it_fails(video: Joinable, width: int, height: int) -> str | None:
                 with video.segment(path, _RATE) as add:
                     for number in numbers:
                         packed = video.pack(Batch(_picture(number, width, height)[None], file=[""]))
-                        add(Frame((packed.tensors[0][0].numpy(),), ""), number)
+                        add(PackedSample((packed.tensors[0][0].numpy(),), ""), number)
             video.join(joined, segments, Timeline(np.arange(count + 1) / float(_RATE), _RATE))
             with open_video(joined) as container:
                 errors = [_error(frame, number) for number, frame in enumerate(container.decode(video=0))]

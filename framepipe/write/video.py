@@ -1,6 +1,5 @@
 """H.264, HEVC and FFV1: segments that each start at a keyframe, joined without encoding them again."""
 
-import errno
 import heapq
 import math
 import threading
@@ -25,6 +24,7 @@ from framepipe.config.output import Output, Preset
 from framepipe.config.schema import Config
 from framepipe.device.host import usable_cores
 from framepipe.errors import ConfigError, DecodeError, DeviceError, OutputError, printable
+from framepipe.write.atomic import DISK_FULL
 from framepipe.write.budget import Share, share
 from framepipe.write.containers import open_output
 from framepipe.write.depth_codes import is_relative, pack_with_tag
@@ -32,9 +32,10 @@ from framepipe.write.display import Display
 from framepipe.write.encoders import add_encoder, ffv1, is_hevc, is_lossless, on_cpu, on_nvenc, picture_of
 from framepipe.write.film import Film, check_sound_file, plan_film
 from framepipe.write.format import AddFrame, Joinable
+from framepipe.write.names import first_files
 from framepipe.write.packing import (
-    Frame,
     Packed,
+    PackedSample,
     frames_of,
     is_measurement,
     pack_codes,
@@ -85,7 +86,7 @@ class Video(Joinable):
     def pack(self, batch: Batch) -> Packed:
         frames = frames_of(batch, self.field, (1, 3), "a video")
         output, self._gpu = self.output, frames.device.index
-        rows = [self._settings[file if isinstance(file, str) else file[0]] for file in batch.file]
+        rows = [self._settings[file] for file in first_files(batch)]
         if output.units_per_meter or is_measurement(frames):
             if output.suffix != ".mkv" or output.codec not in (None, "ffv1") or frames.shape[1] != 1:
                 raise ConfigError(
@@ -130,7 +131,7 @@ class Video(Joinable):
             stream: av.VideoStream | None = None
             count, kind = 0, ""
 
-            def add(frame: Frame, number: int) -> None:
+            def add(frame: PackedSample, number: int) -> None:
                 nonlocal stream, count, kind
                 picture = picture_of(frame.arrays[0], self.output)
                 if stream is None:
@@ -154,7 +155,7 @@ class Video(Joinable):
             try:
                 self._join(path, segments, timeline, attempt)
             except _FAULTS as error:
-                if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                if getattr(error, "errno", None) in DISK_FULL:
                     raise
                 first_error = first_error or error
                 continue
@@ -207,7 +208,7 @@ class Video(Joinable):
         return self._films[key]
 
     def _start(
-        self, container: OutputContainer, picture: av.VideoFrame, rate: Fraction, frame: Frame
+        self, container: OutputContainer, picture: av.VideoFrame, rate: Fraction, frame: PackedSample
     ) -> av.VideoStream:
         settings, mode = self._settings[frame.file], stereo_mode(self.output, self.config)
         lossless = is_lossless(picture)

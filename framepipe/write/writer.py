@@ -20,17 +20,11 @@ from framepipe.config.output import Output, literal
 from framepipe.errors import ConfigError, OutputError
 from framepipe.write.atomic import explained
 from framepipe.write.background import DEFAULT_MEMORY_LIMIT
+from framepipe.write.choose import format_for, is_joined
 from framepipe.write.driver import Driver
-from framepipe.write.file_outlet import FileOutlet
-from framepipe.write.names import Guard, Pattern
-from framepipe.write.outlets import (
-    Segment,
-    SegmentOutlet,
-    first_files,
-    format_for,
-    is_joined,
-    join,
-)
+from framepipe.write.file_writer import FileWriter
+from framepipe.write.names import Guard, Pattern, first_files
+from framepipe.write.segment_writer import Segment, SegmentWriter, join
 from framepipe.write.timeline import Timeline, make_timeline
 
 if TYPE_CHECKING:
@@ -60,8 +54,11 @@ class Writer:
         memory_limit: int = DEFAULT_MEMORY_LIMIT,
     ) -> None:
         self._driver = Driver(memory_limit)
-        self._guard, self._overwrite = Guard(source), overwrite
-        self._entries = [_Entry(key, _checked(key, each), self, source) for key, each in output.items()]
+        guard = Guard(source)
+        self._entries = [
+            _Entry(key, _checked(key, each), source, self._driver, guard, overwrite)
+            for key, each in output.items()
+        ]
         self._count, self._closed = 0, False
 
     def __enter__(self) -> "Writer":
@@ -108,10 +105,6 @@ class Writer:
                 for entry in self._entries:
                     entry.join()
 
-    def _claim(self, path: str, key: str, file: str) -> None:
-        if self._guard.claim(path, key, file) and not self._overwrite:
-            raise OutputError(f"'{path}' exists already.", "To replace it, give overwrite=True")
-
 
 def write_image(
     path: str | os.PathLike[str],
@@ -136,17 +129,23 @@ class _Joined:
 class _Entry:
     """One entry of `output`."""
 
-    def __init__(self, key: str, output: Output, writer: Writer, source: "Pipeline | None") -> None:
-        self._key, self._claim, self._driver = key, writer._claim, writer._driver
-        self._format, self._pattern = (
-            format_for(key, output, None if source is None else source.config),
-            Pattern(output.path),
-        )
-        self._source, self._guard = source, writer._guard
+    def __init__(
+        self,
+        key: str,
+        output: Output,
+        source: "Pipeline | None",
+        driver: Driver,
+        guard: Guard,
+        overwrite: bool,
+    ) -> None:
+        self._key, self._source = key, source
+        self._driver, self._guard, self._overwrite = driver, guard, overwrite
+        self._format = format_for(key, output, None if source is None else source.config)
+        self._pattern = Pattern(output.path)
         self._joined: dict[str, _Joined] = {}
         self._last: Segment | None = None
         self._drafts: tempfile.TemporaryDirectory[str] | None = None
-        self._outlet: FileOutlet | SegmentOutlet | None = None
+        self._writer: FileWriter | SegmentWriter | None = None
 
     def write(self, batch: Batch, rows: dict[int, tuple[int, _Sample]]) -> None:
         paths = {
@@ -155,14 +154,15 @@ class _Entry:
         }
         for row, path in paths.items():
             if path not in self._joined:
-                self._claim(path, self._key, batch.file[row])
-                if is_joined(self._format):
+                if self._guard.claim(path, self._key, batch.file[row]) and not self._overwrite:
+                    raise OutputError(f"'{path}' exists already.", "To replace it, give overwrite=True")
+                if is_joined(self._format.output):
                     self._joined[path] = _Joined()
-        outlet = self._outlet = self._outlet or self._open()
-        if isinstance(outlet, FileOutlet):
-            outlet.write(batch, paths)
+        writer = self._writer = self._writer or self._open()
+        if isinstance(writer, FileWriter):
+            writer.write(batch, paths)
         else:
-            outlet.write(batch, {row: self._place(path, rows[row][1]) for row, path in paths.items()})
+            writer.write(batch, {row: self._place(path, rows[row][1]) for row, path in paths.items()})
 
     def join(self) -> None:
         for path, joined in self._joined.items():
@@ -175,13 +175,13 @@ class _Entry:
         if self._drafts is not None:
             self._drafts.cleanup()
 
-    def _open(self) -> FileOutlet | SegmentOutlet:
+    def _open(self) -> FileWriter | SegmentWriter:
         folder = self._pattern.folder
         with explained(folder):
             os.makedirs(folder, exist_ok=True)
             self._drafts = tempfile.TemporaryDirectory(prefix=".framepipe-", dir=folder)
-        open_outlet = self._driver.segments if is_joined(self._format) else self._driver.files
-        return open_outlet(self._format, self._drafts.name)
+        open_writer = self._driver.segments if is_joined(self._format.output) else self._driver.files
+        return open_writer(self._format, self._drafts.name)
 
     def _place(self, path: str, sample: _Sample) -> tuple[Segment, int]:
         assert self._drafts is not None

@@ -114,7 +114,7 @@ def test_the_schema_knows_every_built_in_processor():
 
 @pytest.mark.gpu
 def test_built_in_processors_and_writers_never_wait_for_the_gpu():
-    from framepipe.write.outlets import format_for
+    from framepipe.write.choose import format_for
 
     files = {"stereo": "a.mp4", "depth": "a.mkv", "colorize": "{name}.png", "normals": "{name}.exr"}
     # A model's code is transformers', and merging reads each window's fit.

@@ -12,7 +12,7 @@ from PIL import Image
 
 from framepipe import Batch, DeviceError, OutputError
 from framepipe.run import run
-from framepipe.write import Writer, atomic, file_outlet, stills, write_image
+from framepipe.write import Writer, atomic, file_writer, stills, write_image
 from framepipe.write.cuda_stills.strips import Strips
 from tests.conftest import ROOT
 from tests.run.scene import FRAMES, contents
@@ -65,7 +65,7 @@ def test_a_kill_then_a_full_disk_then_resuming_give_the_bytes_of_one_run(
         assert killed.returncode == -9, killed.stderr
         assert contents(folder) and contents(folder).items() < one_run.items()
 
-    draft_name, write_files, calls = atomic.draft_name, file_outlet.write_files, []
+    draft_name, write_files, calls = atomic.draft_name, file_writer.write_files, []
 
     def counted(*arguments):
         calls.append(arguments)
@@ -78,7 +78,7 @@ def test_a_kill_then_a_full_disk_then_resuming_give_the_bytes_of_one_run(
         return name
 
     with monkeypatch.context() as patch, pytest.raises(OutputError, match="disk is full"):
-        patch.setattr(file_outlet, "write_files", counted), patch.setattr(atomic, "draft_name", filling)
+        patch.setattr(file_writer, "write_files", counted), patch.setattr(atomic, "draft_name", filling)
         run(pictures(folder, device, 2), resume=True)
     assert contents(folder).items() < one_run.items()
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from framepipe import ConfigError, OutputError, Pipeline
 from framepipe.run import run
 from framepipe.write import Writer, tracks, write_image
-from framepipe.write.survey import Survey, sound_times
+from framepipe.write.track_scan import TrackScan, sound_times
 from tests.write.films import FPS, STEREO, beeps, convert, ffmpeg, film, frame_times, joined, sound_format
 
 MP2 = ("mp2", 48000, "stereo")
@@ -104,7 +104,7 @@ def test_any_short_run_of_stray_timestamps_is_put_back(first, length, error, gap
     right[(first + 100) % 200 :] += gap
     stamped = right.copy()
     stamped[first : first + length] += error
-    times, lost = sound_times(Survey(array("d", stamped), array("d", [0.024] * 200)), 100)
+    times, lost = sound_times(TrackScan(array("d", stamped), array("d", [0.024] * 200)), 100)
     assert times == pytest.approx(right)
     assert lost == 0
 

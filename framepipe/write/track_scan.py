@@ -28,7 +28,7 @@ _SAMPLES = 8
 
 
 @dataclass
-class Survey:
+class TrackScan:
     """One track. Times count from the start of the written video."""
 
     starts: "array[float]" = field(default_factory=lambda: array("d"))
@@ -42,15 +42,15 @@ class Survey:
     past_the_end: int = 0
 
 
-def survey(
+def scan_tracks(
     source: InputContainer, streams: list[Stream], clock: Clock | None, start: float, seconds: float
-) -> dict[int, Survey]:
+) -> dict[int, TrackScan]:
     """By stream index. Sound is decoded over `seconds` from `start`."""
-    surveys = {stream.index: Survey() for stream in streams}
-    sounds = [surveys[stream.index] for stream in streams if stream.type == "audio"]
+    scans = {stream.index: TrackScan() for stream in streams}
+    sounds = [scans[stream.index] for stream in streams if stream.type == "audio"]
     position = 0
     for packet in packets_of(source, streams):
-        found, tick = surveys[stream_of(packet).index], float(packet.time_base)
+        found, tick = scans[stream_of(packet).index], float(packet.time_base)
         position = packet.pos or position
         time = np.nan if packet.pts is None else packet.pts * tick
         time = (clock.place(time, position) if clock else time) - start
@@ -62,10 +62,10 @@ def survey(
                 break
         elif stream_of(packet).type == "audio" and not time < -_WARM_UP:
             _decode(packet, found)
-    return surveys
+    return scans
 
 
-def _decode(packet: Packet, found: Survey) -> None:
+def _decode(packet: Packet, found: TrackScan) -> None:
     with suppress(av.FFmpegError):
         for frame in packet.decode():
             assert isinstance(frame, av.AudioFrame)
@@ -76,7 +76,7 @@ def _decode(packet: Packet, found: Survey) -> None:
     found.damaged.append(len(found.starts) - 1)
 
 
-def sound_times(found: Survey, seconds: float) -> tuple[NDArray[np.float64], float]:
+def sound_times(found: TrackScan, seconds: float) -> tuple[NDArray[np.float64], float]:
     """When each packet is played, or NaN if it is not; and the seconds lost where the track overlaps."""
     starts, durations = np.array(found.starts), np.array(found.durations)
     times = _mended(starts, durations)
@@ -87,7 +87,7 @@ def sound_times(found: Survey, seconds: float) -> tuple[NDArray[np.float64], flo
     return np.where(inside & ~overlaps, latest, np.nan), float(durations[overlaps].sum())
 
 
-def subtitle_times(found: Survey, seconds: float) -> NDArray[np.float64]:
+def subtitle_times(found: TrackScan, seconds: float) -> NDArray[np.float64]:
     """As `sound_times`. A subtitle that is on screen at the cut has a time before 0."""
     starts = np.array(found.starts)
     inside = ((starts + np.array(found.durations) > 0) | (starts >= 0)) & (starts < seconds)

@@ -1,4 +1,4 @@
-"""Which format a path takes, and from batches to segments that are joined into one file."""
+"""From batches to segments that are joined into one file."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -6,42 +6,13 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from framepipe.batch import Batch
-from framepipe.config.output import VIDEO_SUFFIXES, Output
-from framepipe.config.schema import Config
 from framepipe.errors import OutputError
-from framepipe.write.arrays import Npy
 from framepipe.write.atomic import draft, explained
 from framepipe.write.background import Background, Staged
 from framepipe.write.budget import MOST_AT_ONCE, release_freed_memory
-from framepipe.write.cloud import Ply
 from framepipe.write.format import AddFrame, Format, Joinable
-from framepipe.write.stills import Exr, Jpeg, Png
+from framepipe.write.names import first_files
 from framepipe.write.timeline import Timeline
-from framepipe.write.video import Video
-
-FORMATS: dict[str, type[Format]] = {
-    ".png": Png,
-    ".jpg": Jpeg,
-    ".jpeg": Jpeg,
-    ".exr": Exr,
-    ".npy": Npy,
-    ".ply": Ply,
-    **dict.fromkeys(VIDEO_SUFFIXES, Video),
-}
-
-
-def format_for(key: str, output: Output, config: Config | None = None) -> Format:
-    return FORMATS[output.suffix](output, output.field or key, config)
-
-
-def is_joined(format: Format) -> bool:
-    """Whether one file takes many samples."""
-    return isinstance(format, Joinable) and not format.output.per_sample
-
-
-def first_files(batch: Batch) -> list[str]:
-    """Each sample's file; a window goes by its first frame."""
-    return [file if isinstance(file, str) else file[0] for file in batch.file]
 
 
 @dataclass(eq=False)
@@ -55,14 +26,14 @@ class Segment:
     """The number of its last frame, where that is known: it is then finished without waiting for more."""
 
 
-class SegmentOutlet:
+class SegmentWriter:
     """Writes segments, each of which appears once it is whole."""
 
     def __init__(self, format: Format, drafts: str, background: Background) -> None:
         assert isinstance(format, Joinable)
         self._format, self._drafts, self._background = format, drafts, background
-        self._lanes = [background.pool(1) for _ in range(MOST_AT_ONCE)]
-        self._lane, self._begun = self._lanes[0], 0
+        self._threads = [background.pool(1) for _ in range(MOST_AT_ONCE)]  # a segment keeps to one thread
+        self._thread, self._begun = self._threads[0], 0
         self._current: Segment | None = None
         self._open: dict[Segment, tuple[ExitStack, AddFrame]] = {}
 
@@ -77,14 +48,14 @@ class SegmentOutlet:
             if segment is not self._current:
                 self.end_segment()
                 self._current, self._begun = segment, self._begun + 1
-                self._lane = self._lanes[self._begun % self._format.at_once(cost)]
-            self._background.submit(self._lane, cost, self._add, segment, staged, row, number)
+                self._thread = self._threads[self._begun % self._format.at_once(cost)]
+            self._background.submit(self._thread, cost, self._add, segment, staged, row, number)
             if number == segment.last:
                 self.end_segment()
 
     def end_segment(self) -> None:
         if self._current is not None:
-            self._background.submit(self._lane, 1, self._finish, self._current)
+            self._background.submit(self._thread, 1, self._finish, self._current)
             self._current = None
 
     def discard_unfinished(self) -> None:

@@ -10,8 +10,8 @@ from framepipe.write.atomic import Bytes, draft, write_files
 from framepipe.write.background import Background, Staged
 from framepipe.write.cuda_stills.strips import Strips
 from framepipe.write.format import Format
-from framepipe.write.outlets import first_files
-from framepipe.write.stills import EncodedOnGpu, Picture, finish_files
+from framepipe.write.names import first_files
+from framepipe.write.stills import EncodedOnGpu, Still, finish_files
 
 Done = Callable[[dict[int, int]], None]
 """Told the rows whose files have appeared, with each file's size."""
@@ -19,7 +19,7 @@ _MOST_ON_GPU = 3
 """Batches that are encoded and not yet fetched. More would only fill the GPU's memory."""
 
 
-class FileOutlet:
+class FileWriter:
     def __init__(self, format: Format, drafts: str, background: Background, threads: int) -> None:
         self._format, self._drafts, self._background, self._threads = format, drafts, background, threads
         self._fetcher, self._pool = background.pool(1), background.pool(threads)
@@ -41,7 +41,7 @@ class FileOutlet:
 
     def _save(self, staged: Staged, row: int, path: str, done: Done) -> None:
         frame = staged.frame(row, path)
-        if isinstance(self._format, Picture):
+        if isinstance(self._format, Still):
             self._write({row: self._format.encode(frame)}, {row: path}, done)
             return
         with draft(path, self._drafts) as name:
