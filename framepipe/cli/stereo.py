@@ -12,6 +12,7 @@ from framepipe.cli import output
 from framepipe.cli.options import Json, Set
 from framepipe.cli.run import Resume, StartAgain, report_text, run_with_progress
 from framepipe.errors import ConfigError, Error
+from framepipe.wording import some
 
 if TYPE_CHECKING:
     from framepipe.config.schema import Config
@@ -74,7 +75,7 @@ def stereo(
         _each_clip(clips, depth, path, recipe, overwrite=overwrite, as_json=as_json)
         return
     if _is_folder(path):
-        path = os.path.join(path, f"{_stem(clip)}{NAME_ENDINGS[layout]}.mp4")
+        path = recipe.video_in(path, _name_of(clip))
     report = run_with_progress(recipe.config(clip, depth, path), resume=resume, overwrite=overwrite)
     output.report(asdict(report), report_text(report), as_json=as_json)
 
@@ -86,6 +87,9 @@ class _Recipe:
     strength: float | None
     times: dict[str, float | None]
     settings: list[str]
+
+    def video_in(self, folder: str, name: str) -> str:
+        return os.path.join(folder, f"{name}{NAME_ENDINGS[self.layout]}.mp4")
 
     def config(self, clip: str, depth: str | None, path: str) -> "Config":
         import torch
@@ -139,9 +143,9 @@ def _each_clip(
         raise ConfigError(f"There is a video for each clip, but -o is '{folder}'.", "Name a folder.")
     reports, errors, stems = {}, {}, Counter(_stem(clip).casefold() for clip in clips)
     for number, clip in enumerate(clips, 1):
-        name = os.path.basename(clip)
-        stem = _stem(clip) if stems[_stem(clip).casefold()] == 1 else name.replace(".", "_")
-        path = os.path.join(folder, f"{stem}{NAME_ENDINGS[recipe.layout]}.mp4")
+        name, path = os.path.basename(clip), recipe.video_in(folder, _stem(clip))
+        if stems[_stem(clip).casefold()] > 1 and _made_from(path) != name:
+            path = recipe.video_in(folder, name.replace(".", "_"))
         output.note(f"{name} ({number} of {len(clips)})")
         try:
             config = recipe.config(clip, depth and _depth_of(clip, depth), path)
@@ -157,6 +161,15 @@ def _each_clip(
         raise Error(f"{len(errors)} of {len(clips)} clips failed: {', '.join(errors)}")
 
 
+def _made_from(video: str) -> str | None:
+    """The name of the clip from which a run has begun this video."""
+    from framepipe.config.output import Output, literal
+    from framepipe.run.record import Record
+
+    basis = Record(Output.model_validate(literal(video)).record_folder).read()
+    return os.path.basename(str(basis.pipeline.get("img", {}).get("path"))) if basis else None
+
+
 def _clips_in(folder: str) -> list[str]:
     """The videos of a folder, but for those that this command has made. None for anything else."""
     from framepipe import storage
@@ -164,7 +177,7 @@ def _clips_in(folder: str) -> list[str]:
     from framepipe.catalog.files.names import natural_order
     from framepipe.catalog.files.patterns import scan
 
-    files = scan(folder)[0] if storage.is_folder(folder) else []
+    files, folders = scan(folder) if storage.is_folder(folder) else ([], [])
     names = natural_order([name for name in files if _is_video(name)])
     made = [name for name in names if _stem(name).endswith(tuple(NAME_ENDINGS.values()))]
     if made and made == names:
@@ -173,16 +186,19 @@ def _clips_in(folder: str) -> list[str]:
         output.note(
             f"Only the videos are taken, and not {others:,} other files. For frames, give a glob: '*.png'"
         )
+    if names and folders:
+        output.note(f"The folders in '{folder}' are left out: {some(natural_order(folders))}")
     if made:
         output.note(f"Left out, since they are named as 3D already: {', '.join(made)}")
     return [os.path.join(folder, name) for name in names if name not in made]
 
 
 def _depth_of(clip: str, folder: str) -> str:
+    from framepipe.catalog.files.listing import is_frame
     from framepipe.catalog.files.patterns import scan
 
     files, folders = scan(os.path.expanduser(folder))
-    found = [name for name in files if _stem(name) == _stem(clip)]
+    found = [name for name in files if is_frame(name) and _stem(name) == _stem(clip)]
     found += [name for name in folders if name == _stem(clip)]
     if len(found) != 1:
         raise ConfigError(
@@ -200,6 +216,18 @@ def _is_video(path: str) -> bool:
 
 def _is_folder(path: str) -> bool:
     return os.path.isdir(path) or not os.path.splitext(path)[1]
+
+
+def _name_of(clip: str) -> str:
+    """A video's stem, or the name of the folder that holds the frames."""
+    from framepipe import storage
+    from framepipe.catalog.files.patterns import is_pattern
+
+    if storage.is_file(clip):
+        return _stem(clip)
+    while is_pattern(clip) and not storage.is_folder(clip):
+        clip = os.path.dirname(clip)
+    return os.path.basename(os.path.abspath(clip))
 
 
 def _stem(path: str) -> str:

@@ -78,6 +78,28 @@ def test_each_clip_of_a_folder_is_a_job(framepipe, depth_model):
     assert Path("in/c_LRF_Full_SBS.mp4").stat().st_mtime_ns == before
 
 
+def test_a_later_clip_of_the_same_stem_leaves_the_finished_one_alone(framepipe, sample_media):
+    Path("in/older").mkdir(parents=True), Path("d").mkdir(), Path("d/a.json").touch()
+    shutil.copy(sample_media / "depth.mkv", "d/a.mkv")
+    for name in ("a.mp4", "a.mov"):
+        shutil.copy(sample_media / "rgb.mp4", f"in/{name}")
+        result = framepipe("stereo", "in", "--depth", "d", "-o", "out", "--set", "stop=2", "--json")
+    assert {name: each["samples"] for name, each in result.json["clips"].items()} == {"a.mov": 2, "a.mp4": 0}
+    assert {path.name for path in Path("out").glob("*.mp4")} == {
+        "a_LRF_Full_SBS.mp4",
+        "a_mov_LRF_Full_SBS.mp4",
+    }
+    assert "folders in 'in' are left out: older" in result.err
+
+
+@pytest.mark.parametrize("frames", ["take.1", "take.1/", "take.1/*.png", "take.1/00000?.png"])
+def test_a_video_of_frames_is_named_after_their_folder(framepipe, sample_media, frames):
+    shutil.copytree(sample_media / "rgb", "take.1")
+    more = ["--set", "stop=1", "--set", "pair.unmatched=drop"]
+    assert framepipe("stereo", frames, "--depth", sample_media / "depth", "-o", "out", *more).status == 0
+    assert Path("out/take.1_LRF_Full_SBS.mp4").exists()
+
+
 def test_each_clip_finds_its_depth_by_name(framepipe, sample_media):
     for name in ("in/a.mp4", "in/b.mp4", "d/a.mkv"):
         Path(name).parent.mkdir(exist_ok=True)
