@@ -32,11 +32,24 @@ def stored_depth(batch: Batch, field: str) -> tuple[Tensor, Tensor | None]:
             f"A processor needs depth, but the batch has no {field!r}.",
             "Add a depth stream, put a processor that makes depth before it, or set its `field` option.",
         )
+    valid = value_of(batch, mask := mask_name(field))
     if depth.ndim == 3:  # as many models give it
         depth = depth[:, None]
+    if valid is not None and valid.ndim == 3 and depth.ndim == 4:
+        valid = valid[:, None]
     if depth.ndim < 4 or depth.shape[-3] != 1:
         raise ConfigError(f"A processor needs {field!r} as [B,1,H,W], but it is {list(depth.shape)}.")
-    return depth.float(), value_of(batch, mask_name(field))
+    if valid is not None and valid.shape[-2:] not in (depth.shape[-2:], (1, 1)):
+        raise ConfigError(
+            f"{mask!r} is {list(valid.shape)}, but {field!r} is {list(depth.shape)}.",
+            f"If you replace {field}, replace its validity too, or set batch.{mask} = None",
+        )
+    return depth.float(), valid
+
+
+def is_relative(batch: Batch, field: str) -> bool:
+    """Whether the batch says so."""
+    return batch.depth_kinds.get(field, "distance") != "distance"
 
 
 def depth_range(
@@ -119,6 +132,14 @@ class Ranged:
             first[self.field] = torch.where(valid, depth, torch.nan)
             self.calibrate([first])
         assert self.near is not None and self.far is not None
+        backwards = self.near < self.far if self.relative else self.near > self.far
+        if backwards and (self.relative or self.field in batch.depth_kinds):
+            warnings.warn(
+                f"near is {self.near:g} and far is {self.far:g}, but in {self.field!r}"
+                f" {'larger' if self.relative else 'smaller'} is nearer, so {type(self).__name__} shows"
+                " the far as near. Give both, the other way round.",
+                stacklevel=1,
+            )
         return self.near, self.far
 
     def _measurements(self, batches: Iterable[Batch]) -> Iterator[tuple[Tensor, Tensor]]:

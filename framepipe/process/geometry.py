@@ -3,6 +3,7 @@
 Products are written out element by element: a matrix product rounds differently with the batch size.
 """
 
+import warnings
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,7 +13,7 @@ from torch.nn.functional import pad
 
 from framepipe.batch import Batch
 from framepipe.errors import ConfigError
-from framepipe.process.depth import depth_of
+from framepipe.process.depth import depth_of, is_relative
 from framepipe.process.pictures import colours, nearest, to_uint8
 from framepipe.transforms.lens import Cameras, depth_cameras, image_cameras, rays
 
@@ -97,7 +98,7 @@ class Points:
             raise ConfigError(f"The voxel of points is {self.voxel}.", "It must be above 0: 0.005 is 5 mm.")
 
     def __call__(self, batch: Batch) -> dict[str, Tensor]:
-        depth, valid = depth_of(batch, self.field)
+        depth, valid = _distances(batch, self.field, "points")
         valid = valid & (depth > 0) if self.far is None else valid & (depth > 0) & (depth <= self.far)
         pose, valid = _pose(batch, self.space, valid)
         (intrinsics, distortion, is_fisheye), to_img = _camera(batch, self.field, depth, "points")
@@ -129,7 +130,7 @@ class Normals:
     field: str = "depth"
 
     def __call__(self, batch: Batch) -> dict[str, Tensor]:
-        depth, valid = depth_of(batch, self.field)
+        depth, valid = _distances(batch, self.field, "normals")
         pose, valid = _pose(batch, self.space, valid)
         (intrinsics, distortion, is_fisheye), to_img = _camera(batch, self.field, depth, "normals")
         unit, valid = normals(
@@ -142,6 +143,14 @@ class Normals:
             x, y, z = unit.unbind(-3)
             unit = to_uint8((torch.stack([x, -y, -z], dim=-3) + 1) * 0.5) * valid
         return {"normals": unit, "normals_valid": valid}
+
+
+def _distances(batch: Batch, field: str, user: str) -> tuple[Tensor, Tensor]:
+    if is_relative(batch, field):
+        warnings.warn(
+            f"{user} takes {field} as metres, but it is relative. Use a metric model.", stacklevel=1
+        )
+    return depth_of(batch, field)
 
 
 def _camera(batch: Batch, field: str, depth: Tensor, needed_by: str) -> tuple[Cameras, Tensor | None]:

@@ -40,10 +40,8 @@ class Kinds:
             known = processor.field in batch.depth_kinds or value_of(batch, processor.field) is None
             processor.settle(batch, False if known else self._guess(processor, name))
         if isinstance(processor, Points) and not self._warned_of_points:
-            kind = batch.depth_kinds.get(processor.field)
-            if kind not in (None, "distance"):
-                _warn(f"points takes {processor.field} as metres, but it is relative. Use a metric model.")
-            elif kind is None and self._lost.get(processor.field, ("",))[0] != "distance":
+            known = processor.field in batch.depth_kinds
+            if not known and self._lost.get(processor.field, ("",))[0] != "distance":
                 _warn("points takes depth as metres, since no units_per_meter is set.")
             self._warned_of_points = True
 

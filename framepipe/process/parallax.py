@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -75,6 +76,12 @@ class Stereo(Ranged):
         for name, value in {"strength": self.strength, "baseline": self.baseline, **distances}.items():
             if value is not None and not value > 0:
                 raise ConfigError(f"The {name} of stereo is {value}.", "It must be above 0.")
+        if self.strength >= 1:
+            warnings.warn(
+                f"The strength of stereo is {self.strength:g}, a share of the width that no eyes can join."
+                f" For {self.strength:g}%, give {self.strength / 100:g}",
+                stacklevel=1,
+            )
 
     def __call__(self, batch: Batch) -> dict[str, Tensor]:
         self.settle(batch)

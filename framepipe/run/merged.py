@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from framepipe.batch import Batch
 from framepipe.loader.pipeline import Pipeline
 from framepipe.process.chain import Steps
+from framepipe.process.fields import mask_name, value_of
 from framepipe.process.merge import (
     Merger,
     MergeWindows,
@@ -55,8 +56,7 @@ class MergedFrames:
             for windows in loop:
                 before = fields_of(windows)
                 made = made_fields(self._chain(windows), before)
-                if self._options.field in made and windows[self._options.field].ndim == 4:
-                    windows[self._options.field] = windows[self._options.field][:, :, None]
+                _add_channel_axes(windows, made, self._options.field)
                 for row, window in enumerate(windows.index.tolist()):
                     if window != last + 1 or self._is_first[window]:
                         merger.restart()
@@ -67,7 +67,8 @@ class MergedFrames:
                     if len(own := wanted[wanted.searchsorted(start) : wanted.searchsorted(until)] - start):
                         yield some_frames(frames, int(own[0]), int(own[-1]) + 1)
                     if journal and window not in known and self._options.align != "none":
-                        journal.fitted(window, fit)
+                        with closing(journal):
+                            journal.fitted(window, fit)
 
     def _windows_for(self, wanted: NDArray[np.int64], known: Iterable[int]) -> NDArray[np.int64]:
         """Those that hold these frames, and before each as many as lead back to a known fit."""
@@ -78,3 +79,12 @@ class MergedFrames:
             for window in range(len(needed) - 1, 0, -1):
                 needed[window - 1] |= needed[window] and not has_fit[window]
         return np.flatnonzero(needed)
+
+
+def _add_channel_axes(windows: Batch, made: list[str], aligned: str) -> None:
+    """Many models give depth and its validity as `[B,T,H,W]`."""
+    for field in made:
+        if field == aligned or value_of(windows, mask_name(field)) is not None:
+            for name in (field, mask_name(field)):
+                if (value := value_of(windows, name)) is not None and value.ndim == 4:
+                    windows[name] = value[:, :, None]

@@ -16,13 +16,16 @@ from framepipe.write.format import AddFrame, Joinable
 from framepipe.write.packing import Packed, PackedSample, channels_last, field_of
 from framepipe.write.timeline import Timeline
 
+_MATRICES = ("pose", "intrinsics", "depth_intrinsics", "depth_to_img")
+"""In a short window these have the shape of frames."""
+
 
 class Npy(Joinable):
     """A segment is its samples' files, one after another."""
 
     def pack(self, batch: Batch) -> Packed:
         values = field_of(batch, self.field)
-        if values.ndim == 4 and values.shape[1] <= 4:
+        if values.ndim == 4 and values.shape[1] <= 4 and self.field not in _MATRICES:
             values = channels_last(values)
         return Packed((values.float() if values.dtype == torch.bfloat16 else values,))
 

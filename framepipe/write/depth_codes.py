@@ -12,10 +12,6 @@ _TOP = 65535
 _HALF_MAX = 65504
 
 
-def is_relative(batch: Batch, field: str) -> bool:
-    return batch.depth_kinds.get(field, "distance") != "distance"
-
-
 def pack_with_ranges(
     batch: Batch, field: str, frames: Tensor, unit: float | None
 ) -> tuple[Tensor, Tensor, tuple[Check, ...]]:

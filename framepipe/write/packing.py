@@ -71,7 +71,8 @@ def frames_of(batch: Batch, field: str, channels: tuple[int, ...], suffix: str) 
         raise ConfigError(
             f"{field!r} is {list(values.shape)}, but {suffix} takes [B,C,H,W]"
             f" with C = {' or '.join(map(str, channels))}.",
-            "Reshape it in a processor, or write it to .npy",
+            "Reshape it in a processor, or write it to .npy"
+            + ". To make frames of windows, add merge_windows to `process`." * (values.ndim == 5),
         )
     return frames
 

@@ -26,7 +26,9 @@ def _layout(output: Output, config: Config | None) -> str:
     if isinstance(output.stereo_tag, str):
         return output.stereo_tag
     for use, options in map(split_step, reversed(config.process if config else ())):
-        layout = options.get("layout", "side_by_side") if use == "stereo" else getattr(use, "layout", None)
+        if use == "stereo":
+            return str(options.get("layout", "side_by_side"))
+        layout = options.get("layout", use.layout) if hasattr(use, "layout") else None
         if isinstance(layout, str):
             return layout
     raise ConfigError(

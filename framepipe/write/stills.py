@@ -15,9 +15,10 @@ from torch import Tensor
 from framepipe.batch import Batch
 from framepipe.device.kernels import Kernels, load_kernels
 from framepipe.errors import ConfigError, DeviceError, OutputError
+from framepipe.process.depth import is_relative
 from framepipe.write.cuda_stills import jpeg, png
 from framepipe.write.cuda_stills.strips import Strips
-from framepipe.write.depth_codes import is_relative, pack_with_ranges
+from framepipe.write.depth_codes import pack_with_ranges
 from framepipe.write.format import Format
 from framepipe.write.packing import (
     Packed,

@@ -24,10 +24,11 @@ from framepipe.config.output import Output, Preset
 from framepipe.config.schema import Config
 from framepipe.device.host import usable_cores
 from framepipe.errors import ConfigError, DecodeError, DeviceError, OutputError, printable
+from framepipe.process.depth import is_relative
 from framepipe.write.atomic import DISK_FULL
 from framepipe.write.budget import Share, share
 from framepipe.write.containers import open_output
-from framepipe.write.depth_codes import is_relative, pack_with_tag
+from framepipe.write.depth_codes import pack_with_tag
 from framepipe.write.display import Display
 from framepipe.write.encoders import add_encoder, ffv1, is_hevc, is_lossless, on_cpu, on_nvenc, picture_of
 from framepipe.write.film import Film, check_sound_file, plan_film

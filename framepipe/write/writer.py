@@ -18,6 +18,7 @@ from torch import Tensor
 from framepipe.batch import Batch
 from framepipe.config.output import Output, literal
 from framepipe.errors import ConfigError, OutputError
+from framepipe.process.fields import assign
 from framepipe.write.atomic import explained
 from framepipe.write.background import DEFAULT_MEMORY_LIMIT
 from framepipe.write.choose import format_for, is_joined
@@ -74,8 +75,7 @@ class Writer:
         count = len(batch.img)
         kinds = {name: kind for name, kind in batch.depth_kinds.items() if name not in fields}
         batch = replace(batch, extra=dict(batch.extra), depth_kinds=kinds)
-        for name, value in fields.items():
-            batch[name] = value
+        assign(batch, fields)
         # A batch that was made by hand may have no more than its pixels.
         indices = batch.index.tolist() or range(self._count, self._count + count)
         batch.file = first_files(batch) or [f"{index:06d}" for index in indices]

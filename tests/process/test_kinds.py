@@ -9,7 +9,7 @@ import torch
 
 from framepipe import Batch, ConfigError, OutputError, Pipeline
 from framepipe.cli import main
-from framepipe.process import Stereo
+from framepipe.process import Colorize, Normals, Points, Stereo
 from framepipe.process.chain import Chain
 from framepipe.run import run
 from framepipe.write import Writer
@@ -137,6 +137,54 @@ def test_a_loop_of_ones_own_goes_by_the_stream_or_warns(scene, sample_media):
     batch = scene({"path": sample_media / "depth"}).fetch([0])
     with pytest.warns(UserWarning, match="near and far are swapped"):
         assert torch.equal(Stereo()(batch)["stereo"], Stereo(relative=False)(batch)["stereo"])
+
+
+@pytest.mark.parametrize("size", [(240, 320), (7, 9)])
+def test_depth_given_to_a_writer_does_not_get_the_old_depths_holes(scene, paths, size):
+    batch, new = scene().fetch([0, 1, 2]), torch.linspace(1, 2, size[1]).expand(3, 1, *size)
+    assert not batch.valid.all()
+    with Writer({"depth": paths[0]}) as writer:
+        writer.write(batch, depth=new, depth_kinds={"depth": "relative"})
+    read = scene({"path": paths[1], "relative": True}).fetch([0, 1, 2])
+    assert read.valid.all() and (read.depth - new).abs().max() < 1e-3
+    assert not batch.valid.all()
+
+
+@pytest.mark.parametrize("processor", [Stereo, Colorize, Points])
+def test_validity_of_another_size_is_named(scene, processor):
+    batch = scene().fetch([0])
+    batch.depth = torch.ones(1, 1, 7, 9)
+    with pytest.raises(ConfigError, match=r"'valid' is \[1, 1, 240, 320\](.|\n)*batch.valid = None"):
+        processor()(batch)
+
+
+def test_depth_and_validity_may_both_lack_the_channel_axis(scene):
+    batch = scene().fetch([0, 1, 2])
+    bare = Batch(batch.img, batch.depth[:, 0], valid=batch.valid[:, 0])
+    for processor in (Colorize(near=1, far=7), Stereo(near=1, far=7)):
+        assert all(map(torch.equal, processor(bare).values(), processor(batch).values()))
+
+
+@pytest.mark.parametrize("processor", [Points, Normals])
+def test_geometry_warns_of_relative_depth(scene, sample_media, processor):
+    pipe = scene(
+        {"path": sample_media / "depth", "relative": True}, camera={"intrinsics": sample_media / "K.txt"}
+    )
+    with pytest.warns(UserWarning, match="but it is relative"):
+        processor()(pipe.fetch([0]))
+
+
+@pytest.mark.parametrize(
+    ("steps", "told"),
+    [
+        ([{"stereo": {"near": 5, "far": 1}}], "near is 5 and far is 1, but .* smaller is nearer"),
+        ([{"colorize": {"near": 50}}], "near is 50 and far is .* smaller is nearer"),
+        ([Inverse, {"stereo": {"near": 0, "far": 9}}], "near is 0 and far is 9, but .* larger is nearer"),
+    ],
+)
+def test_a_range_that_runs_against_the_depth_is_warned_of(scene, steps, told):
+    with pytest.warns(UserWarning, match=told):
+        processed(scene(process=steps))
 
 
 def test_flat_empty_and_huge_frames(tmp_path):

@@ -150,3 +150,8 @@ def test_flat_depth_leaves_the_picture_alone(sample_media):
 def test_wrong_options(options, message):
     with pytest.raises(ConfigError, match=message):
         Stereo(**options)(Batch(*stripe("cpu")))
+
+
+def test_a_strength_given_in_percent_is_warned_of():
+    with pytest.warns(UserWarning, match="For 3%, give 0.03"):
+        Stereo(strength=3)

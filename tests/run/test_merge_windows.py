@@ -61,6 +61,19 @@ def test_seams_are_under_one_percent_and_each_frame_is_decoded_once(merging, tmp
     assert worst_error(merged, pipe) < 0.01
 
 
+def test_fields_and_their_validity_may_lack_the_channel_axis(merging, tmp_path):
+    def model(batch):
+        depth = batch.img[:, :, 1].float()
+        return {"depth": depth, "valid": depth > 100, "other": depth, "other_valid": depth > 100}
+
+    output = {name: tmp_path / f"{name}.npy" for name in ("depth", "other")}
+    pipe = merging(model, stop=12, output=output)
+    run(pipe)
+    wanted = truth(Pipeline(img=pipe.config.img, device="cpu").fetch(range(12)).img)
+    for path in output.values():
+        np.testing.assert_allclose(np.load(path), wanted * (wanted > 100), atol=1e-3)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_as_many_frames_come_out_as_went_in(merging, tmp_path, seed):
     random = np.random.default_rng(seed)

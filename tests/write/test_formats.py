@@ -125,6 +125,16 @@ def test_npy_takes_any_field(device, tmp_path):
     assert np.load(tmp_path / "001.npy").shape == (240, 320, 3)
 
 
+@pytest.mark.parametrize("length", [1, 3, 4, 5])
+def test_a_windows_cameras_keep_their_shape_in_npy(length, tmp_path):
+    batch = scene(window={"length": length}).fetch([0, 1])
+    output = {name: tmp_path / f"{name}.npy" for name in ("pose", "intrinsics")}
+    with Writer(output) as writer:
+        writer.write(batch)
+    for name, path in output.items():
+        assert np.array_equal(np.load(path), batch[name])
+
+
 def test_ply_holds_the_valid_points_with_their_colours(device, tmp_path):
     batch = scene(device=str(device)).fetch([0, 9])
     fields = Points(step=2)(batch)

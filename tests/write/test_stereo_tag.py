@@ -56,6 +56,7 @@ def test_the_layout_is_that_of_an_instance_or_is_named(tmp_path):
         return {"stereo": batch.img}
 
     assert box_mode(write(tmp_path / "a.mp4", Stereo(layout="top_bottom"), stereo_tag=True)) == 1
+    assert box_mode(write(tmp_path / "d.mp4", {Stereo: {"layout": "top_bottom"}}, stereo_tag=True)) == 1
     assert box_mode(write(tmp_path / "b.mp4", own, stereo_tag="half_side_by_side", codec="hevc")) == 2
     with pytest.raises(ConfigError, match="Name the layout"):
         write(tmp_path / "c.mp4", own, stereo_tag=True)
