@@ -4,6 +4,7 @@
                     *.done        the `Written`, in lines:
                                     "first end"      these samples' final files are in place
                                     "size first n"   the file that starts with this sample has n bytes
+                                    "segment first n"  the same, of a segment
                                     "skip n"         this sample is left out of a joined file
                                     "calibrated"     a processor has measured the calibration samples
                     *.stamps      lines of JSON, with stamps that record.json lacks so far
@@ -59,6 +60,7 @@ class Written:
     skipped: NDArray[np.bool_]
     sizes: dict[int, int] = field(default_factory=dict)
     calibrated: bool = False
+    segment_sizes: dict[int, int] = field(default_factory=dict)
 
 
 class Record:
@@ -122,6 +124,8 @@ class Record:
                     written.done[int(first) : int(second)] = True
                 elif second and word == b"size":
                     written.sizes[int(first)] = int(second)
+                elif second and word == b"segment":
+                    written.segment_sizes[int(first)] = int(second)
                 elif first and word == b"skip":
                     written.skipped[int(first) : int(first) + 1] = True
                 written.calibrated |= word == b"calibrated"
@@ -132,9 +136,11 @@ class Record:
         kept = {Path(self.segment(first)) for first in segments}
         old = [file for suffix in (".segment", ".part", ".done") for file in self._files(suffix)]
         edges = np.flatnonzero(np.diff(written.done, prepend=False, append=False)).reshape(-1, 2)
+        sizes = written.segment_sizes
         lines = [
             *(f"{first} {end}\n" for first, end in edges.tolist()),
             *(f"size {first} {size}\n" for first, size in written.sizes.items()),
+            *(f"segment {first} {sizes[first]}\n" for first in segments if first in sizes),
             *(f"skip {sample}\n" for sample in np.flatnonzero(written.skipped & written.done).tolist()),
             "calibrated\n" * written.calibrated,
         ]
@@ -180,6 +186,9 @@ class Journal:
         """The files of these samples are in place, and have these sizes."""
         lines = (f"size {each.start} {size}\n{each.start} {each.stop}\n" for each, size in sizes.items())
         self._append(".done", "".join(lines))
+
+    def segment_finished(self, first: int, size: int) -> None:
+        self._append(".done", f"segment {first} {size}\n")
 
     def fitted(self, window: int, fit: tuple[float, float]) -> None:
         self._append(".fits", f"{window} {fit[0]:.17e} {fit[1]:.17e}\n")

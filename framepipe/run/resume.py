@@ -187,19 +187,22 @@ class Resumption:
         changed = ~same | inputs.samples_of(rewritten) | (touched & ~made)
         return ~inputs.samples.with_dependants(changed)
 
-    def _kept_segments(self, segments: list[range], valid: Flags) -> list[int]:
+    def _kept_segments(self, segments: list[range], valid: Flags) -> set[int]:
         """One that lacks a sample is tried again, and those of two encoders cannot be joined."""
         if self._target.output.suffix in VIDEO_SUFFIXES and self._before.encoders != self._now.encoders:
-            return []
+            return set()
         chunks, whole = set(self._inputs.samples.chunks), valid & ~self._resized(self._old.skipped)
-        return [each.start for each in segments if each in chunks and whole[each.start : each.stop].all()]
+        kept = [each.start for each in segments if each in chunks and whole[each.start : each.stop].all()]
+        # A copy of the project may have cut one short, and joining it would drop frames without a word.
+        sizes = {first: os.path.getsize(self._target.record.segment(first)) for first in kept}
+        return {first for first, size in sizes.items() if size == self._old.segment_sizes.get(first, size)}
 
     def _kept_files(self, files: list[range], valid: Flags) -> Written:
         old, kept = self._old, [each for each in files if valid[each.start : each.stop].all()]
         done = _with(np.zeros_like(valid), kept)
         sizes = {each.start: old.sizes[each.start] for each in kept if each.start in old.sizes}
         calibrated = old.calibrated and bool(kept or self._segments)
-        return Written(done, self._resized(old.skipped) & done, sizes, calibrated)
+        return Written(done, self._resized(old.skipped) & done, sizes, calibrated, old.segment_sizes)
 
     def _check_skipped(self) -> None:
         if self.skipped and self._inputs.pipeline.config.on_error == "raise":

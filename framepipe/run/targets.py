@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -143,17 +143,15 @@ class JoinedTarget(Target):
         return pending
 
     def open(self, chunks: list[range], driver: Driver) -> "JoinedWork":
-        segments = {}
+        segments, journal = {}, Journal(self.record)
         for joined, missing in self._missing(chunks):
             self._begin(joined)
             rate, first = self._timeline(joined).rate, joined.samples.start
             for chunk in missing:
-                segments[chunk] = (
-                    Segment(self.record.segment(chunk.start), joined.path, rate, chunk[-1] - first),
-                    first,
-                )
+                path, done = self.record.segment(chunk.start), partial(journal.segment_finished, chunk.start)
+                segments[chunk] = Segment(path, joined.path, rate, chunk[-1] - first, done), first
         writer = driver.segments(self._format, self.record.folder)
-        return JoinedWork(segments, self._samples.count, writer, Journal(self.record))
+        return JoinedWork(segments, self._samples.count, writer, journal)
 
     def finish(self) -> int:
         """Join the segments."""

@@ -1,6 +1,7 @@
 """From batches to segments that are joined into one file."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from fractions import Fraction
@@ -24,6 +25,8 @@ class Segment:
     rate: Fraction
     last: int | None = None
     """The number of its last frame, where that is known: it is then finished without waiting for more."""
+    done: Callable[[int], None] | None = None
+    """Told its size, once it has appeared."""
 
 
 class SegmentWriter:
@@ -78,6 +81,8 @@ class SegmentWriter:
 
     def _finish(self, segment: Segment) -> None:
         self._open.pop(segment)[0].close()
+        if segment.done:
+            segment.done(os.path.getsize(segment.path))
         release_freed_memory()
 
 

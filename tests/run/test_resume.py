@@ -106,6 +106,18 @@ def test_kills_at_several_points(one_run, tmp_path, capsys):
     assert {path.suffix for path in (tmp_path / "out").rglob(".framepipe/*/*")} == {".json", ".done"}
 
 
+def test_a_segment_that_a_copy_has_cut_short_is_written_again(one_run, tmp_path):
+    for at in (13, 18):  # the second run must hand the sizes on
+        with pytest.raises(Error, match="stop here"):
+            run(job(tmp_path, Fails(at), batch_size=1), resume=True)
+    segments = list(tmp_path.glob(".framepipe/*/5.segment"))
+    assert len(segments) == 3
+    for segment in segments:
+        os.truncate(segment, segment.stat().st_size * 3 // 4)
+    run(job(tmp_path, Fails(None)), resume=True)
+    assert contents(tmp_path) == one_run
+
+
 @pytest.mark.parametrize("at", [0, 5, 13, 23])
 def test_resuming_gives_the_same_bytes_and_redoes_no_finished_segment(at, device, tmp_path):
     run(job(tmp_path / "one", device=str(device)))
