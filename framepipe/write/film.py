@@ -21,6 +21,7 @@ from framepipe.config.output import Output
 from framepipe.config.schema import Config
 from framepipe.errors import ConfigError, DecodeError, printable
 from framepipe.write.clock import Clock, clock_of
+from framepipe.write.names import source_video
 from framepipe.write.timeline import Timeline
 from framepipe.write.track_scan import TrackScan, scan_tracks
 from framepipe.write.tracks import Timed, Track, add_tracks, plan_track
@@ -92,6 +93,13 @@ def plan_film(output: Output, timeline: Timeline, config: Config | None) -> Film
             f"A video that joins {max(len(excerpts), 2)} sequences has no {lost}. To keep it, put"
             " {sequence} in the output's path" + "; to go without, set audio: false" * (lost == "sound")
         )
+    elif own_sound and not excerpts and (video := source_video(timeline.first)):
+        with _open(video) as source:
+            if source.streams.audio:
+                _warn(
+                    f"'{output.path}' has no sound, since its frames do not follow the times of '{video}'."
+                    " To go without, set audio: false"
+                )
     if isinstance(output.audio, str):
         skipped = _skipped_frames(timeline, config) if skipped is None else skipped
         _add_sound_file(film, output, output.audio, skipped, timeline, stops=bool(config and config.stop))

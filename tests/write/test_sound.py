@@ -279,3 +279,12 @@ def test_a_sound_file_that_vanishes_does_not_cost_the_frames(tmp_path):
         writer.write(Pipeline(img=frames(tmp_path / "in", 2)).fetch([0, 1]))
         sound.unlink()
     assert len(frame_times(tmp_path / "out.mp4")) == 2
+
+
+def test_frames_out_of_order_lose_the_sound_with_a_warning(tmp_path):
+    pipe = Pipeline(img=film(tmp_path / "in.mp4", 0.2, sounds=[STEREO]), device="cpu")
+    with (
+        pytest.warns(UserWarning, match="has no sound, since"),
+        Writer({"img": tmp_path / "a.mp4"}) as writer,
+    ):
+        writer.write(pipe.fetch([2, 1, 0]))
