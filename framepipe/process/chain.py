@@ -71,18 +71,22 @@ class Chain(Steps):
 
 def history_of(config: Config) -> int:
     """How many samples before it a sample's result depends on."""
-    ranges = (
-        options.get("range") if use in ("stereo", Stereo) else use.range if isinstance(use, Stereo) else None
+    return HISTORY * sum(
+        _is(use, "stereo") and options.get("range", getattr(use, "range", None)) == "shot"
         for use, options in _steps_of(config)
     )
-    return HISTORY * sum(each == "shot" for each in ranges)
+
+
+def _is(use: Any, name: str) -> bool:
+    """Whether this is that built-in processor: by name, as a class or as an instance."""
+    return use == name or issubclass(use if inspect.isclass(use) else type(use), BUILT_IN[name])
 
 
 def _steps_of(config: Config) -> Iterator[tuple[Any, dict[str, Any]]]:
     """Each processor and its options. A model's depth jitters, so stereo follows it shot by shot."""
     estimated = False
     for use, options in map(split_step, config.process):
-        estimated |= use in ("estimate_depth", "merge_windows") or isinstance(use, EstimateDepth)
+        estimated |= _is(use, "estimate_depth") or use == "merge_windows"
         fixed = any(options.get(key) is not None for key in ("near", "far", "baseline"))
         if use == "stereo" and estimated and not fixed and options.get("field", "depth") == "depth":
             options.setdefault("range", "shot")

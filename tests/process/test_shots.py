@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from framepipe import Batch, ConfigError, Error
-from framepipe.process import Stereo
+from framepipe.process import EstimateDepth, Stereo
 from framepipe.process.chain import history_of
 from framepipe.process.shots import HISTORY, ShotRange
 from framepipe.run import run
@@ -226,6 +226,8 @@ def test_after_a_repair_the_frames_that_it_bears_on_are_written_again(job, tmp_p
         (["estimate_depth", {"stereo": {"range": "run"}}], 0),
         (["estimate_depth", {"stereo": {"baseline": 0.06}}], 0),
         ([Stereo(range="shot")], HISTORY),
+        ([{type("Own", (Stereo,), {}): {"range": "shot"}}], HISTORY),
+        ([EstimateDepth, "stereo"], HISTORY),
     ],
 )
 def test_shot_is_the_default_after_a_model_unless_the_range_is_given(process, history):
