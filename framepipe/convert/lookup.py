@@ -15,6 +15,7 @@ from framepipe.convert import walk
 from framepipe.convert.arithmetic import widen
 from framepipe.convert.rule import apply_rule
 from framepipe.decode.block import Block, Run, join_runs
+from framepipe.device.host_buffers import HOST_BUFFERS
 from framepipe.device.kernels import Kernels
 from framepipe.device.transfer import upload
 
@@ -137,9 +138,8 @@ class HostLookup(Lookup):
         self._dtype = tables[0].dtype if tables else codes
 
     def __call__(self, runs: Sequence[Run], shape: tuple[int, ...]) -> Finished:
-        # NumPy asks for huge pages, which spares most of the page faults of a new batch.
-        values = np.empty(shape, "u1" if self._dtype.itemsize == 1 else f"i{self._dtype.itemsize}")
-        valid = np.empty(shape, np.bool_) if len(self._tables) > 1 else None
+        values = HOST_BUFFERS.empty(shape, "u1" if self._dtype.itemsize == 1 else f"i{self._dtype.itemsize}")
+        valid = HOST_BUFFERS.empty(shape, np.bool_) if len(self._tables) > 1 else None
         frames = np.array(
             [
                 (address + row * step, *strides[1:])

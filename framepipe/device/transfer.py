@@ -7,7 +7,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from framepipe.device.driver import Event, context_of, stream_handle
+from framepipe.device.host_buffers import HOST_BUFFERS
 
 Mark: TypeAlias = Event | torch.cuda.Event
 _NON_BLOCKING = 1
@@ -38,7 +39,14 @@ def host_empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -
 
     torch hands a pinned buffer out again only once the copies queued from it have run.
     """
+    if device.type == "cpu":
+        return torch.from_numpy(HOST_BUFFERS.empty(shape, _numpy_type(dtype)))
     return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=device.type == "cuda")
+
+
+@functools.cache
+def _numpy_type(dtype: torch.dtype) -> np.dtype[Any]:
+    return torch.empty(0, dtype=dtype, device="cpu").numpy().dtype
 
 
 def host_bytes(size: int, device: torch.device) -> NDArray[np.uint8]:
@@ -46,7 +54,7 @@ def host_bytes(size: int, device: torch.device) -> NDArray[np.uint8]:
     return (
         host_empty((size,), torch.uint8, device).numpy()
         if device.type == "cuda"
-        else np.empty(size, np.uint8)
+        else HOST_BUFFERS.empty((size,))
     )
 
 

@@ -11,6 +11,7 @@ from framepipe.catalog.catalog import Catalog
 from framepipe.config.schema import Config
 from framepipe.decode.choose import Decoders
 from framepipe.device.host import free_memory, usable_cores
+from framepipe.device.host_buffers import HOST_BUFFERS
 from framepipe.device.resolve import resolve_device
 from framepipe.errors import DeviceError
 from framepipe.loader.cache import Cache
@@ -68,11 +69,13 @@ class Resources:
         return refusal
 
     def loop_started(self) -> None:
+        HOST_BUFFERS.loop_started()
         with self._lock:
             self.loops_started, self._loops = self.loops_started + 1, self._loops + 1
 
     def loop_ended(self, complete: bool) -> None:
         """After a complete loop another is likely, so decoders keep what is slow to make."""
+        HOST_BUFFERS.loop_ended()
         with self._lock:
             self._loops -= 1
             if not self._loops:

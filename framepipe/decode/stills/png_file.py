@@ -11,6 +11,7 @@ import numpy as np
 from framepipe import native
 from framepipe.decode.stills.picture import CUT_SHORT, check_size
 from framepipe.decode.stills.tiff_file import exif_orientation
+from framepipe.device.host_buffers import HOST_BUFFERS
 from framepipe.storage.encoded import Encoded
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -56,7 +57,7 @@ def describe(data: bytes | memoryview) -> PngInfo:
 
 def describe_all(encoded: Encoded) -> Iterator[PngInfo | str]:
     """For each file what `describe` gives, or what is wrong with it. The GIL is given up once."""
-    scratch, starts = np.empty(encoded.sizes.sum(), np.uint8), encoded.sizes.cumsum() - encoded.sizes
+    scratch, starts = HOST_BUFFERS.empty((int(encoded.sizes.sum()),)), encoded.sizes.cumsum() - encoded.sizes
     files = np.zeros((len(encoded), 6), np.int64)
     files[:, _DATA], files[:, _SIZE] = encoded.data.ctypes.data + encoded.offsets, encoded.sizes
     files[:, _TARGET] = scratch.ctypes.data + starts
