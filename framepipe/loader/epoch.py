@@ -45,6 +45,8 @@ class Epoch:
         self._open = False
         self._in_use = threading.RLock()
         """Keeps another thread's `close` from freeing the frames of a batch in the making."""
+        self._consumer: int | None = None
+        """The thread that is making a batch."""
 
     def __enter__(self) -> "Epoch":
         self.resources.loop_started()
@@ -60,11 +62,15 @@ class Epoch:
         """The plan's next batch; None if all of it was skipped."""
         start, stop = next(self._batches)
         with self._in_use:
-            samples, views = self._wait_for(start, stop), self._plan.views
-            if samples and views is not None:
-                samples = samples.first_views(views.item(self._plan.ends.searchsorted(stop)))
-            batch = self._collate(samples, next(self._reached))
-            self._ahead.release(stop)
+            try:
+                self._consumer = threading.get_ident()
+                samples, views = self._wait_for(start, stop), self._plan.views
+                if samples and views is not None:
+                    samples = samples.first_views(views.item(self._plan.ends.searchsorted(stop)))
+                batch = self._collate(samples, next(self._reached))
+                self._ahead.release(stop)
+            finally:
+                self._consumer = None
         self._complete = stop == len(self._plan.samples)
         return batch
 
@@ -72,7 +78,13 @@ class Epoch:
         """Stop the threads. If they outlast the patience, a new thread waits for them and tidies up."""
         if self.resources.pid != os.getpid() or not self._open:  # a fork has none of the threads
             return
-        if self._ahead.runs_on_this_thread() or not self._ahead.stop(patience_s):
+        # A signal's handler runs in the middle of a batch, perhaps under a lock that the threads need.
+        interrupts = self._consumer == threading.get_ident()
+        if (
+            self._ahead.runs_on_this_thread()
+            or not self._ahead.stop(0 if interrupts else patience_s)
+            or interrupts
+        ):
             threading.Thread(target=self.close, name="framepipe-close").start()
             return
         with self._in_use:

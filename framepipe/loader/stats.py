@@ -1,5 +1,6 @@
 """Where the time went, and which decoder did what."""
 
+import os
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -9,8 +10,9 @@ from typing import Any
 class Stats:
     """Totals since the pipeline was made. Workers and the consumer add to them at once."""
 
+    _lock = threading.Lock()
+
     def __init__(self) -> None:
-        self._lock = threading.Lock()
         self._frames: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._declined: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._seconds: defaultdict[str, float] = defaultdict(float)
@@ -48,3 +50,7 @@ class Stats:
                 "seconds": dict(self._seconds),
                 "skipped": list(self.skipped),
             }
+
+
+if hasattr(os, "register_at_fork"):  # a thread that the fork lacks may have held it
+    os.register_at_fork(after_in_child=lambda: setattr(Stats, "_lock", threading.Lock()))

@@ -151,6 +151,54 @@ def test_the_collector_may_end_a_loop_while_a_lock_is_held(fifty):
     assert delivered(pipe) == list(range(50))
 
 
+IN_A_LOOP = """
+import faulthandler, os, signal, sys, threading, framepipe
+from framepipe.loader.progress import Progress
+faulthandler.dump_traceback_later(100, exit=True)
+pipe = framepipe.Pipeline(img=sys.argv[1], device="cpu", memory_limit="1MB")
+"""
+
+
+@pytest.mark.parametrize("lock", ["self._changed", "pipe._stats._lock"])
+def test_a_signal_handler_may_close_the_pipeline_while_the_loop_holds_a_lock(sample_media, lock):
+    program = f"""{IN_A_LOOP}
+signal.signal(signal.SIGTERM, lambda *_: pipe.close())
+def interrupted(self, position, release=Progress.release):
+    with {lock}:
+        signal.raise_signal(signal.SIGTERM)
+    for thread in threading.enumerate():
+        if thread.name == "framepipe-read":
+            thread.join()
+    release(self, position)
+Progress.release = interrupted
+try:
+    list(pipe)
+except framepipe.Error as error:
+    print(error)
+"""
+    run = subprocess.run(
+        [sys.executable, "-c", program, sample_media / "rgb"], capture_output=True, text=True
+    )
+    assert (run.returncode, run.stderr) == (0, "")
+    assert "closed during this loop" in run.stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_fork_goes_on_though_a_thread_was_counting(sample_media):
+    program = f"""{IN_A_LOOP}
+pipe._stats._lock.acquire()
+if not os.fork():
+    signal.alarm(100)
+    print(len(list(pipe)) == pipe.stats()["batches"] == len(pipe), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    run = subprocess.run(
+        [sys.executable, "-c", program, sample_media / "rgb"], capture_output=True, text=True
+    )
+    assert run.stdout == "True\n"
+
+
 def damage(folder, *numbers):
     for number in numbers:
         path = folder / "depth" / f"{number}.png"
