@@ -181,6 +181,13 @@ EXPORT int64_t read_files(File* files, int64_t count, uint8_t* buffer, int64_t* 
   return failed;
 }
 
+// For files that came by another way.
+EXPORT void copy_files(const void* const* sources, uint8_t* buffer, const int64_t* offsets, const int64_t* sizes,
+                       int64_t count) {
+  for (int64_t i = 0; i < count; ++i)
+    if (sizes[i]) __builtin_memcpy(buffer + offsets[i], sources[i], sizes[i]);
+}
+
 // How many leading bytes, up to `most`, all these files of a buffer have in common.
 EXPORT int64_t common_start(const uint8_t* buffer, const int64_t* offsets, const int64_t* sizes, int64_t count,
                             int64_t most) {

@@ -8,10 +8,11 @@ from itertools import islice
 
 import numpy as np
 
+from framepipe import native
 from framepipe.errors import DecodeError
 from framepipe.storage import background
 from framepipe.storage.encoded import Encoded, room_for, unreadable
-from framepipe.storage.store import Allocate
+from framepipe.storage.store import Allocate, Contents
 
 MOST_REQUESTS = 96
 """Under way for one reader. At 30 ms each, that makes 3,000 files a second."""
@@ -22,9 +23,9 @@ _AHEAD_BYTES = 64 << 20
 class Fetcher(threading.local):
     """What a thread has begun to read stays its own from one call to the next, so nothing is read twice."""
 
-    def __init__(self, read_whole: Callable[[str], bytes]) -> None:
+    def __init__(self, read_whole: Callable[[str], Contents]) -> None:
         self._read_whole = read_whole
-        self._begun: dict[str, Future[bytes]] = {}
+        self._begun: dict[str, Future[Contents]] = {}
         self._file_bytes = _AHEAD_BYTES // _FIRST_REQUESTS
 
     def read(
@@ -33,7 +34,7 @@ class Fetcher(threading.local):
         """As `storage.read_files`, with up to `width` files under way."""
         queue, begun_to = [*paths, *islice(upcoming, width)], 0
         self._begun = {path: self._begun[path] for path in self._begun.keys() & set(queue)}
-        part: list[bytes | DecodeError] = []
+        part: list[Contents | DecodeError] = []
         taken = 0
         for at, path in enumerate(paths):
             stop = at + max(min(width, _AHEAD_BYTES // self._file_bytes), 2)
@@ -53,7 +54,7 @@ class Fetcher(threading.local):
             self._file_bytes = max(room, self._file_bytes * 3 // 4)
         yield _pack(part, allocate)
 
-    def _take(self, path: str) -> bytes | DecodeError:
+    def _take(self, path: str) -> Contents | DecodeError:
         try:
             return background.result(self._begun[path])
         except OSError as error:
@@ -62,13 +63,12 @@ class Fetcher(threading.local):
             return error
 
 
-def _pack(files: list[bytes | DecodeError], allocate: Allocate) -> Encoded:
+def _pack(files: list[Contents | DecodeError], allocate: Allocate) -> Encoded:
     errors = {row: file for row, file in enumerate(files) if isinstance(file, DecodeError)}
     contents = [b"" if isinstance(file, DecodeError) else file for file in files]
     sizes = np.array([len(content) for content in contents], np.int64)
     room = room_for(sizes)
-    data, offsets = allocate(int(room.sum())), room.cumsum() - room
-    target = data.data
-    for at, content in zip(offsets.tolist(), contents, strict=True):
-        target[at : at + len(content)] = content
-    return Encoded(data, offsets, sizes, errors)
+    encoded = Encoded(allocate(int(room.sum())), room.cumsum() - room, sizes, errors)
+    sources = np.array([np.frombuffer(content, np.uint8).ctypes.data for content in contents], np.int64)
+    native.call("copy_files", sources, *encoded.addresses, len(encoded))
+    return encoded

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 Allocate = Callable[[int], NDArray[np.uint8]]
 """Gives a buffer of that many bytes, which may be pinned."""
+Contents = bytes | memoryview
 
 
 class Status(NamedTuple):
@@ -48,7 +49,7 @@ class Store(Protocol):
     def open(self, path: str) -> BufferedIOBase:
         """For what is read piece by piece: video, stacks and text."""
 
-    def read_whole(self, path: str) -> bytes:
+    def read_whole(self, path: str) -> Contents:
         """A frame's file. One of more than `MAX_FILE_BYTES` is a `DecodeError`, before it is read."""
 
     def read_range(self, path: str, status: Status, start: int, stop: int) -> bytes:

@@ -80,7 +80,7 @@ class Bucket(Client):
             raise absent(url)
         return status
 
-    def read_whole(self, url: str) -> bytes:
+    def read_whole(self, url: str) -> memoryview:
         with self._asking(url):
             reply = obstore.get(self._store, self._key(url))
             if (size := reply.meta["size"]) > MAX_FILE_BYTES:
@@ -92,15 +92,15 @@ class Bucket(Client):
             reply = obstore.get(self._store, self._key(url), options={"range": (start, stop)})
         if _status(reply.meta) != status:
             raise ChangedError(url)
-        return self._body(reply, stop - start)
+        return bytes(self._body(reply, stop - start))
 
     def _key(self, url: str) -> str:
         return url[len(self._origin) :].strip("/")
 
-    def _body(self, reply: Any, size: int) -> bytes:
+    def _body(self, reply: Any, size: int) -> memoryview:
         with contextlib.suppress(exceptions.BaseError):
             if len(data := reply.bytes()) == size:
-                return bytes(data)
+                return memoryview(data)
         raise self._broken_off()
 
     def _broken_off(self) -> OSError:

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from framepipe.storage.store import Status, StoreError
+from framepipe.storage.store import Contents, Status, StoreError
 
 FOLDER = Status("folder", 0, "")
 
@@ -19,6 +19,6 @@ class Client(Protocol):
 
     def stat(self, url: str) -> Status: ...
 
-    def read_whole(self, url: str) -> bytes: ...
+    def read_whole(self, url: str) -> Contents: ...
 
     def read_range(self, url: str, status: Status, start: int, stop: int) -> bytes: ...

@@ -13,7 +13,7 @@ from framepipe.extras import install_command
 from framepipe.storage import background, paths
 from framepipe.storage.ranged_file import ranged_file
 from framepipe.storage.remote.client import FOLDER, Client, TransientError
-from framepipe.storage.store import Status, Store, StoreError, absent
+from framepipe.storage.store import Contents, Status, Store, StoreError, absent
 
 T = TypeVar("T")
 
@@ -77,7 +77,7 @@ class RemoteStore(Store):
             raise IsADirectoryError(errno.EISDIR, "Is a directory", path)
         return ranged_file(path, status.size, partial(self.read_range, path, status))
 
-    def read_whole(self, path: str) -> bytes:
+    def read_whole(self, path: str) -> Contents:
         return self._ask(path, lambda client: client.read_whole(paths.normal(path)))
 
     def read_range(self, path: str, status: Status, start: int, stop: int) -> bytes:
