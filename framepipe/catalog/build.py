@@ -8,11 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framepipe import storage
-from framepipe.catalog.cameras.calibration.find import cameras_of
-from framepipe.catalog.cameras.find import Posed, Readers, intrinsics_of, poses_of
-from framepipe.catalog.cameras.lenses import Fields, given_lenses, joined, without_needless
-from framepipe.catalog.cameras.rigid import unknown
-from framepipe.catalog.catalog import ABSENT, Catalog
+from framepipe.catalog.cameras.assemble import camera_fields
+from framepipe.catalog.cameras.find import Readers
+from framepipe.catalog.catalog import Catalog, joined_frames
 from framepipe.catalog.files import further_frames
 from framepipe.catalog.files.listing import Listing
 from framepipe.catalog.findings import Findings
@@ -20,7 +18,7 @@ from framepipe.catalog.lists.sequences import doubt_one_sequence, labels_of, nam
 from framepipe.catalog.mix import in_set, mix_catalogs
 from framepipe.catalog.pairing.match import own_times
 from framepipe.catalog.sequences import Sequence, find_sequences, without_absent
-from framepipe.catalog.source import Source
+from framepipe.catalog.source import Source, firsts, joined
 from framepipe.catalog.units import meaning_of
 from framepipe.config.schema import Config
 from framepipe.errors import ConfigError, Error, PairingError
@@ -129,33 +127,11 @@ def assemble(sequences: list[Sequence], config: Config, findings: Findings, read
             except Error as error:
                 findings.fault(error)
                 return None
-    found = cameras_of(sequences, taken, config, findings) if config.camera.path else None
-    posed: list[Posed | None] = [None] * len(sequences)
-    if found and not config.camera.poses:
-        posed = [None if each.poses is None else Posed(each.poses, None) for each in found]
-    if config.camera.poses:
-        for n, sequence in enumerate(sequences):
-            with findings.noting():
-                posed[n] = poses_of(sequence, taken[n], config.camera.poses, config.pair, findings, read)
+    cameras = camera_fields(sequences, taken, config, findings, read)
     sequences = [
         replace(sequence, rows={name: frames[part] for name, frames in sequence.rows.items()})
         for sequence, part in zip(sequences, taken, strict=True)
     ]
-    sizes = [len(sequence.rows["img"]) for sequence in sequences]
-    poses, pose_valid = _poses(posed, sizes)
-    intrinsics, frame_intrinsics, lenses = None, None, {}
-    if given := config.camera.intrinsics:
-        with findings.noting():
-            intrinsics = intrinsics_of(sequences, given, findings, read, config.camera.distortion is not None)
-        frame_intrinsics = _frame_intrinsics(intrinsics, posed, sizes) if given.per_frame else None
-    elif found:
-        lenses = joined([each.fields for each in found])
-        frame_intrinsics = lenses.pop("intrinsics")
-        intrinsics = frame_intrinsics[_firsts(sizes)[:-1]]
-    if intrinsics is not None:
-        with findings.noting():
-            lenses = _with_given(lenses, sequences, sizes, config, findings, read)
-    _check_rays(config, intrinsics is not None, findings)
     labels = None
     with findings.noting():
         labels = labels_of(sequences, config)
@@ -163,77 +139,12 @@ def assemble(sequences: list[Sequence], config: Config, findings: Findings, read
         sources=_sources(sequences, config),
         frames={name: _frames(sequences, name) for name in config.streams},
         sequence_names=_distinct([sequence.name for sequence in sequences]),
-        sequence_first=_firsts(sizes),
+        sequence_first=firsts([len(sequence.rows["img"]) for sequence in sequences]),
         timestamps=np.concatenate([_timestamps(sequence, config) for sequence in sequences]),
-        intrinsics=intrinsics,
-        poses=poses,
-        pose_valid=pose_valid,
         meanings=meanings,
         labels=labels,
-        frame_intrinsics=frame_intrinsics,
-        lenses=without_needless(lenses),
+        **cameras,
     )
-
-
-def _with_given(
-    lenses: Fields,
-    sequences: list[Sequence],
-    sizes: list[int],
-    config: Config,
-    findings: Findings,
-    read: Readers,
-) -> Fields:
-    """The keys' own lens and depth camera, in place of a file's."""
-    depth, given = config.camera.depth, given_lenses(config.camera, sum(sizes))
-    if depth and depth.intrinsics:
-        own = intrinsics_of(sequences, depth.intrinsics, findings, read, depth.distortion is not None)
-        assert own is not None
-        given["depth_intrinsics"] = np.repeat(own, sizes, axis=0)
-        lenses = {name: values for name, values in lenses.items() if not name.startswith("depth_")}
-    return {
-        name: values
-        for name, values in (lenses | given).items()
-        if config.depth or not name.startswith("depth_")
-    }
-
-
-def _check_rays(config: Config, has_intrinsics: bool, findings: Findings) -> None:
-    for name, stream in config.streams.items():
-        if stream.measures == "ray" and not has_intrinsics and not findings.faults:
-            findings.fault(
-                ConfigError(
-                    f"{name} measures ray, which takes intrinsics to become z, but there are none",
-                    "Set camera.intrinsics. For the distances as they are stored, set measures: z",
-                )
-            )
-
-
-def _frame_intrinsics(
-    intrinsics: NDArray[np.float32] | None, posed: list[Posed | None], sizes: list[int]
-) -> NDArray[np.float32] | None:
-    """A frame that states none keeps its sequence's."""
-    if intrinsics is None or all(each is None or each.pinholes is None for each in posed):
-        return None
-    matrices = np.repeat(intrinsics, sizes, axis=0)
-    for first, each in zip(_firsts(sizes), posed, strict=False):
-        if each is not None and each.pinholes is not None:
-            rows = np.flatnonzero(
-                np.isfinite(each.pinholes).all(axis=1) & (each.pinholes[:, :2] > 0).all(axis=1)
-            )
-            matrices[first + rows[:, None], [0, 1, 0, 1], [0, 1, 2, 2]] = each.pinholes[rows]
-    return matrices
-
-
-def _poses(
-    posed: list[Posed | None], sizes: list[int]
-) -> tuple[NDArray[np.float32], NDArray[np.bool_]] | tuple[None, None]:
-    if all(each is None for each in posed):
-        return None, None
-    runs = zip(posed, sizes, strict=True)
-    poses = np.concatenate([unknown(size) if each is None else each.poses for each, size in runs])
-    valid = np.asarray(np.isfinite(poses).all(axis=(1, 2)))
-    poses[~valid] = np.eye(4)
-    return poses.astype(np.float32), valid
 
 
 def _sources(sequences: list[Sequence], config: Config) -> dict[str, Source]:
@@ -241,33 +152,26 @@ def _sources(sequences: list[Sequence], config: Config) -> dict[str, Source]:
     by_tracks: dict[object, Source] = {}
     for name, stream in config.streams.items():
         listings = [sequence.listings[name] for sequence in sequences]
-        sources[name] = _source(listings)
+        sources[name] = joined([_source(each) for each in listings])
         tracks = tuple((each.paths[0], each.video.stream) for each in listings if each.video is not None)
         if len(tracks) == len(listings):
             sources[name] = by_tracks.setdefault((tracks, stream.decoder or config.decoder), sources[name])
     return sources
 
 
-def _source(listings: list[Listing]) -> Source:
-    files = _firsts([len(listing.paths) for listing in listings]).tolist()
-    lengths = [np.full(len(listing.paths), len(listing) // len(listing.paths)) for listing in listings]
+def _source(listing: Listing) -> Source:
     return Source(
-        paths=[path for listing in listings for path in listing.paths],
-        media=np.concatenate([listing.media for listing in listings]),
-        first=_firsts(np.concatenate(lengths)),
-        videos={
-            file: each.video for file, each in zip(files, listings, strict=False) if each.video is not None
-        },
-        stacks={each.paths[0]: each.stack for each in listings if each.stack is not None},
+        paths=listing.paths,
+        media=listing.media,
+        first=np.arange(len(listing.paths) + 1) * (len(listing) // len(listing.paths)),
+        videos={} if listing.video is None else {0: listing.video},
+        stacks={} if listing.stack is None else {listing.paths[0]: listing.stack},
     )
 
 
 def _frames(sequences: list[Sequence], name: str) -> NDArray[np.int64]:
-    firsts = _firsts([len(sequence.listings[name]) for sequence in sequences])
-    runs = [sequence.rows[name] for sequence in sequences]
-    return np.concatenate(
-        [np.where(run == ABSENT, ABSENT, run + first) for run, first in zip(runs, firsts, strict=False)],
-        dtype=np.int64,
+    return joined_frames(
+        [each.rows[name] for each in sequences], [len(each.listings[name]) for each in sequences]
     )
 
 
@@ -288,10 +192,6 @@ def _taken(name: str, times: NDArray[np.float64], config: Config, findings: Find
 def _timestamps(sequence: Sequence, config: Config) -> NDArray[np.float64]:
     times, frames = own_times(sequence.listings["img"], config.pair), sequence.rows["img"]
     return np.full(len(frames), np.nan) if times is None else times[frames]
-
-
-def _firsts(lengths: list[int] | NDArray[np.int64]) -> NDArray[np.int64]:
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)], dtype=np.int64)
 
 
 def _distinct(names: list[str]) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from framepipe import storage
 from framepipe.catalog.cameras.lenses import fitted
 from framepipe.catalog.files.names import distinctive
-from framepipe.catalog.source import Source, span_of
+from framepipe.catalog.source import Source, firsts, span_of
 from framepipe.catalog.units import Meaning
 from framepipe.config.schema import Config, Data
 from framepipe.errors import ConfigError
@@ -20,6 +20,12 @@ from framepipe.errors import ConfigError
 ABSENT = -1
 
 _Data = TypeVar("_Data", bound=Data)
+
+
+def joined_frames(runs: list[NDArray[np.int64]], lengths: list[int]) -> NDArray[np.int64]:
+    """Frames of sources of these lengths, numbered as in the one source that they are joined into."""
+    starts = zip(runs, firsts(lengths), strict=False)
+    return np.concatenate([np.where(run == ABSENT, ABSENT, run + at) for run, at in starts], dtype=np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +62,7 @@ class Catalog:
     @cached_property
     def set_first(self) -> NDArray[np.int64]:
         """Set `i` holds rows `set_first[i]` up to `set_first[i + 1]`."""
-        return np.cumsum([0, *map(len, self.sets.values() if self.sets else [self])], dtype=np.int64)
+        return firsts([len(each) for each in (self.sets.values() if self.sets else [self])])
 
     def __len__(self) -> int:
         return int(self.sequence_first[-1])

@@ -14,6 +14,7 @@ class Findings:
     keep_going: bool = False
     faults: list[Error] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    _told: set[str] = field(default_factory=set, init=False)
 
     def fault(self, error: Error) -> None:
         """Raise `error`, or with `keep_going` note it and return."""
@@ -23,7 +24,10 @@ class Findings:
             self.faults.append(error)
 
     def warn(self, warning: str) -> None:
-        self.warnings.append(warning)
+        """Each is kept once, though several streams or sequences may read one file."""
+        if warning not in self._told:
+            self._told.add(warning)
+            self.warnings.append(warning)
 
     @contextmanager
     def noting(self) -> Iterator[None]:

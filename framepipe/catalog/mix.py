@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from framepipe.catalog.catalog import ABSENT, Catalog
+from framepipe.catalog.catalog import ABSENT, Catalog, joined_frames
 from framepipe.catalog.findings import Findings
-from framepipe.catalog.source import Source
+from framepipe.catalog.source import firsts, joined
 from framepipe.config.schema import Config
 from framepipe.errors import ConfigError, Error, printable
 
@@ -23,12 +23,12 @@ def mix_catalogs(sets: dict[str, Catalog], config: Config, findings: Findings) -
     streams = [name for name in config.streams if any(name in each.sources for each in catalogs)]
     return Catalog(
         sources={
-            name: _source([each.sources[name] for each in catalogs if name in each.sources])
+            name: joined([each.sources[name] for each in catalogs if name in each.sources])
             for name in streams
         },
         frames={name: _frames(catalogs, name) for name in streams},
         sequence_names=tuple(f"{name}/{own}" for name, each in sets.items() for own in each.sequence_names),
-        sequence_first=_end_to_end([each.sequence_first for each in catalogs]),
+        sequence_first=firsts(np.concatenate([np.diff(each.sequence_first) for each in catalogs])),
         timestamps=np.concatenate([each.timestamps for each in catalogs]),
         labels={
             column: np.concatenate([(each.labels or {})[column] for each in catalogs])
@@ -79,32 +79,11 @@ def _refuse_clashing_cameras(sets: dict[str, Catalog], config: Config) -> None:
             )
 
 
-def _source(sources: list[Source]) -> Source:
-    files = np.cumsum([0, *(len(each.paths) for each in sources)]).tolist()
-    return Source(
-        paths=[path for each in sources for path in each.paths],
-        media=np.concatenate([each.media for each in sources]),
-        first=_end_to_end([each.first for each in sources]),
-        videos={
-            before + file: video
-            for before, each in zip(files, sources, strict=False)
-            for file, video in each.videos.items()
-        },
-        stacks={path: stack for each in sources for path, stack in each.stacks.items()},
-    )
-
-
 def _frames(catalogs: list[Catalog], name: str) -> NDArray[np.int64]:
-    runs, before = [], 0
-    for each in catalogs:
-        frames = each.frames.get(name, np.full(len(each), ABSENT))
-        runs.append(np.where(frames == ABSENT, ABSENT, frames + before))
-        before += each.sources[name].first.item(-1) if name in each.sources else 0
-    return np.concatenate(runs, dtype=np.int64)
-
-
-def _end_to_end(firsts: list[NDArray[np.int64]]) -> NDArray[np.int64]:
-    return np.concatenate([[0], *map(np.diff, firsts)], dtype=np.int64).cumsum()
+    return joined_frames(
+        [each.frames.get(name, np.full(len(each), ABSENT)) for each in catalogs],
+        [each.sources[name].first.item(-1) if name in each.sources else 0 for each in catalogs],
+    )
 
 
 def _with_all_labels(sets: dict[str, Catalog]) -> dict[str, Catalog]:

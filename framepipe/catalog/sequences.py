@@ -7,12 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from framepipe import storage
-from framepipe.catalog.cameras.calibration.nerf_samples import (
-    is_json,
-    listings_named,
-    names_samples,
-    unnamed_streams,
-)
 from framepipe.catalog.catalog import ABSENT
 from framepipe.catalog.files.list_ahead import list_ahead
 from framepipe.catalog.files.listing import Listing, list_stream, of_paths
@@ -22,6 +16,12 @@ from framepipe.catalog.files.patterns import expand, not_found
 from framepipe.catalog.findings import Findings
 from framepipe.catalog.fingerprint import Fingerprint
 from framepipe.catalog.lists.file import LIST_SUFFIXES, listing_from, listings_from
+from framepipe.catalog.lists.transforms_json import (
+    is_json,
+    listings_named,
+    names_samples,
+    unnamed_streams,
+)
 from framepipe.catalog.pairing.streams import Rows, pair_streams
 from framepipe.catalog.recording import RECORDING_SUFFIXES
 from framepipe.catalog.recording.cache import load_recording
@@ -32,7 +32,7 @@ from framepipe.catalog.video.index import LAST_RESORT_SUFFIXES, VIDEO_SUFFIXES
 from framepipe.config.layer import absolute
 from framepipe.config.pair import Pair
 from framepipe.config.schema import Config
-from framepipe.config.stream import Stream
+from framepipe.config.stream import Stream, key_of
 from framepipe.errors import ConfigError, DecodeError, PairingError
 from framepipe.storage.paths import is_archive, separator
 from framepipe.wording import some
@@ -92,8 +92,7 @@ def without_absent(config: Config) -> Config:
     roots = [root for clips, folders in found for root in folders or map(os.path.dirname, clips)]
 
     def is_there(stream: Stream) -> bool:
-        paths = [stream.path] if isinstance(stream.path, str) else stream.path
-        return any(any(expand(absolute(path, root))) for root in roots for path in paths)
+        return any(any(expand(absolute(path, root))) for root in roots for path in stream.paths)
 
     extra = {name: stream for name, stream in config.extra.items() if not stream.optional or is_there(stream)}
     unnamed = unnamed_streams(config, roots)
@@ -217,14 +216,12 @@ def _open(listing: Listing, stream: Stream, videos: Indexes, findings: Findings)
 def _open_topic(listing: Listing, stream: Stream, findings: Findings) -> Listing:
     path, name = listing.paths[0], listing.stream
     fingerprint, recording = Fingerprint(path), load_recording(path)
-    topic = recording.topic(stream.track, f"{'' if name in ('img', 'depth') else 'extra.'}{name}.track")
-    warnings = [f"'{path}' {warning}." for warning in recording.warnings]
+    topic = recording.topic(stream.track, f"{key_of(name)}.track")
+    for warning in recording.warnings:
+        findings.warn(f"'{path}' {warning}.")
     if not topic.stamped:
-        warnings.append(
+        findings.warn(
             f"The images of {topic.channel.topic} in '{path}' have no stamps of their own, "
             "so they go by when they were recorded."
         )
-    for warning in warnings:
-        if warning not in findings.warnings[-20:]:  # another stream may read the same file
-            findings.warn(warning)
     return replace(listing, where=path, times=topic.timestamps, clip_length=len(topic), stack=fingerprint)

@@ -8,11 +8,16 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from framepipe.catalog.fingerprint import Fingerprint
 from framepipe.catalog.video.cache import Renewed
 from framepipe.catalog.video.index import VideoIndex
+
+
+def firsts(lengths: ArrayLike) -> NDArray[np.int64]:
+    """Where spans of these lengths start when they are laid end to end, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)], dtype=np.int64)
 
 
 def span_of(first: NDArray[np.int64], numbers: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -81,3 +86,19 @@ class Source:
     @cached_property
     def _one_frame_a_file(self) -> bool:
         return bool((np.diff(self.first) == 1).all())
+
+
+def joined(sources: Sequence[Source]) -> Source:
+    """Their files, one source's after another's."""
+    files = firsts([len(each.paths) for each in sources]).tolist()
+    return Source(
+        paths=[path for each in sources for path in each.paths],
+        media=np.concatenate([each.media for each in sources]),
+        first=firsts(np.concatenate([np.diff(each.first) for each in sources])),
+        videos={
+            before + file: video
+            for before, each in zip(files, sources, strict=False)
+            for file, video in each.videos.items()
+        },
+        stacks={path: stack for each in sources for path, stack in each.stacks.items()},
+    )

@@ -8,7 +8,7 @@ from framepipe.catalog.files.listing import Listing
 from framepipe.catalog.findings import Findings
 from framepipe.catalog.source import Media
 from framepipe.config.encoding import FrameRange
-from framepipe.config.stream import Stream
+from framepipe.config.stream import Stream, key_of
 from framepipe.errors import ConfigError
 from framepipe.pixel_meaning import DepthKind
 
@@ -27,8 +27,7 @@ class Meaning:
 
 
 def meaning_of(listings: list[Listing], stream: Stream, findings: Findings) -> Meaning:
-    name = listings[0].stream
-    key = name if name == "depth" else f"extra.{name}"
+    key = key_of(listings[0].stream)
     # Only keys that go by the notes are worth a look at every sequence.
     asked = stream.units_per_meter == "file" or (stream.relative and not stream.encoding)
     notes: dict[Note, str] = {}

@@ -5,10 +5,9 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import AfterValidator, model_validator
 
-from framepipe.config.encoding import Finite, Positive
 from framepipe.config.model import Model
 from framepipe.config.pair import Rule
-from framepipe.config.scalars import Integer, Path
+from framepipe.config.scalars import Finite, Integer, Path, Positive
 from framepipe.config.shorthand import Shorthand
 
 

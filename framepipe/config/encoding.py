@@ -5,10 +5,8 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, model_validator
 
 from framepipe.config.model import Model
+from framepipe.config.scalars import Finite, Positive
 from framepipe.config.shorthand import Shorthand
-
-Finite = Annotated[float, Field(allow_inf_nan=False)]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class _Encoding(Model):

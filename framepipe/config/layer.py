@@ -15,6 +15,9 @@ from framepipe.storage import paths
 
 Keys = dict[str, Any]
 
+_SHORT_FOR = {"pair": ("by", str), "window": ("length", Integral), "views": ("count", Integral)}
+"""The key that a bare value of this type stands for."""
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -30,11 +33,7 @@ def long_form(keys: Mapping[str, Any], folder: str) -> Keys:
     long = {name: _plain(value) for name, value in keys.items()}
     for name in long.keys() & {"img", "depth"}:
         long[name] = _stream(long[name])
-    for name, key, kind in (
-        ("pair", "by", str),
-        ("window", "length", Integral),
-        ("views", "count", Integral),
-    ):
+    for name, (key, kind) in _SHORT_FOR.items():
         if isinstance(long.get(name), kind):
             long[name] = {key: long[name]}
     if isinstance(extra := long.get("extra"), dict):
@@ -61,6 +60,13 @@ def long_form(keys: Mapping[str, Any], folder: str) -> Keys:
     if "from" in long:
         long["from"] = absolute(_paths(long["from"]), folder)
     return resolve_paths(long, folder)
+
+
+def as_mapping(name: str, value: Any) -> Keys:
+    """The value of the key `name`, with a bare one under the key that it is short for."""
+    if value is None or isinstance(value, dict):
+        return value or {}
+    return {_SHORT_FOR[name][0] if name in _SHORT_FOR else "path": value}
 
 
 def _set(keys: Any, folder: str) -> Any:

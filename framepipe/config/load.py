@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from framepipe.config import presets
 from framepipe.config.faults import config_error, where
-from framepipe.config.layer import Keys, Layer, long_form, merge
+from framepipe.config.layer import Keys, Layer, as_mapping, long_form, merge
 from framepipe.config.mix import Mix, as_entry, layers_of_sets, without_pathless
 from framepipe.config.model import Model
 from framepipe.config.schema import Config, Data, all_streams
@@ -97,15 +97,10 @@ def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
         inner = keys
         for part in key[:-1]:
             # A bare value given earlier is spelt out, so that `depth=d` and `depth.invalid=[0]` add up.
-            if inner.get(part) is not None and not isinstance(inner[part], dict):
-                inner[part] = {
-                    {"pair": "by", "window": "length", "views": "count"}.get(part, "path"): inner[part]
-                }
-            inner[part] = inner.get(part) or {}
+            inner[part] = as_mapping(part, inner.get(part))
             inner = inner[part]
         if isinstance(earlier := inner.get(key[-1]), dict) and value is not None:
-            short = {"pair": "by", "window": "length", "views": "count"}.get(key[-1], "path")
-            value = merge(earlier, value if isinstance(value, dict) else {short: value})
+            value = merge(earlier, as_mapping(key[-1], value))
         inner[key[-1]] = value
     return keys
 

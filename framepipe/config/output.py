@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, field
 
 from framepipe import storage
 from framepipe.config.model import Model
-from framepipe.config.scalars import FrameRate
+from framepipe.config.scalars import FrameRate, Positive
 from framepipe.errors import OutputError
 from framepipe.storage.paths import join, normal, origin, without_secret
 
@@ -31,7 +31,6 @@ _APPLIES_TO = {
     "segment_frames": (".npy", ".ply", *VIDEO_SUFFIXES),
 }
 
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Layout = Literal[
     "side_by_side", "top_bottom", "anaglyph", "half_side_by_side", "half_top_bottom", "cross_eyed"
 ]

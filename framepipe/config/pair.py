@@ -4,9 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
-from framepipe.config.encoding import Finite, Positive
 from framepipe.config.model import Model
-from framepipe.config.scalars import Integer, Path
+from framepipe.config.scalars import Finite, Integer, Path, Positive
 
 Rule = Literal["auto", "name", "number", "time", "order"]
 Column = Annotated[int, Field(ge=1, strict=True)] | Path

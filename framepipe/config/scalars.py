@@ -47,6 +47,8 @@ FrameRate = Annotated[
     Field(ge=0.001, le=1000),
     Shorthand(_ratio, {"type": "string", "pattern": _RATIO}),
 ]
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Path = Annotated[str, Field(min_length=1)]
 ByteSize = Annotated[
     int | Literal["auto"],

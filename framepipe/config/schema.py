@@ -8,11 +8,20 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from framepipe.config.camera import Camera
-from framepipe.config.encoding import Positive
 from framepipe.config.model import Model
 from framepipe.config.output import Output, Steps
 from framepipe.config.pair import Pair
-from framepipe.config.scalars import ByteSize, Count, Integer, Natural, Path, Seed, Threads, WindowLength
+from framepipe.config.scalars import (
+    ByteSize,
+    Count,
+    Integer,
+    Natural,
+    Path,
+    Positive,
+    Seed,
+    Threads,
+    WindowLength,
+)
 from framepipe.config.stream import DecoderName, Stream
 from framepipe.config.transforms import TransformList
 from framepipe.config.views import Views

@@ -4,8 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from framepipe.config.encoding import Encoding, Finite, Log, Positive, RotatedBits
+from framepipe.config.encoding import Encoding, Log, RotatedBits
 from framepipe.config.model import Model
+from framepipe.config.scalars import Finite, Positive
 from framepipe.config.shorthand import Shorthand
 
 Kind = Literal["image", "depth", "flow", "mask"]
@@ -89,6 +90,10 @@ class Stream(Model):
     """For an extra stream: go on without it if no sequence has it."""
 
     @property
+    def paths(self) -> tuple[str, ...]:
+        return (self.path,) if isinstance(self.path, str) else self.path
+
+    @property
     def divisor(self) -> float:
         """What stored values are divided by. A pipeline has put the file's own unit in place of `file`."""
         assert self.units_per_meter != "file"
@@ -149,3 +154,8 @@ class Stream(Model):
             f"{key} is {value}, but that is for kind {' or '.join(kinds)}, and this stream's kind is "
             f"{self.kind}; remove {key}, or for an extra stream set kind: {kinds[0]}"
         )
+
+
+def key_of(name: str) -> str:
+    """The key under which the stream of this name is set."""
+    return name if name in ("img", "depth") else f"extra.{name}"

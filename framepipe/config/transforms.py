@@ -16,8 +16,8 @@ from pydantic import (
 )
 from pydantic_core import core_schema
 
-from framepipe.config.encoding import Finite, Positive
 from framepipe.config.model import Model
+from framepipe.config.scalars import Finite, Positive
 from framepipe.config.shorthand import Shorthand
 from framepipe.config.torchvision_transforms import effect, equal_step, is_torchvision, unpacked
 

@@ -90,10 +90,10 @@ def _try_a_batch(config: Config, catalog: Catalog, rows: list[int], report: Repo
     alone = config.model_copy(update={"shard": "none", "cache": "none"})
     batched = config.batch_size > 1 or (config.views and config.views.frames_per_batch)
     with _noting(report):
-        with _reported(report):
+        with _logging_into(report.warnings):
             sets = Pipeline.from_config(alone, catalog).sampler.sets
         single = alone.model_copy(update={"window": None, "views": None, "epoch_samples": None})
-        with _skips_unlogged():
+        with _logging_into([]):
             pipe = Pipeline.from_config(single, catalog)
         with pipe:
             for together in [rows] if rows and batched else [[row] for row in rows]:
@@ -110,12 +110,12 @@ def _noting(report: Report) -> Iterator[None]:
 
 
 @contextmanager
-def _reported(report: Report) -> Iterator[None]:
-    """What is logged, such as a sequence that is too short for its views, goes in the report instead."""
+def _logging_into(messages: list[str]) -> Iterator[None]:
+    """Keeps what is logged off the terminal, since the report tells of it."""
     log = logging.getLogger("framepipe")
 
     def keep(record: logging.LogRecord) -> bool:
-        report.warnings.append(record.getMessage())
+        messages.append(record.getMessage())
         return False
 
     log.addFilter(keep)
@@ -156,7 +156,7 @@ class _Inspection:
     def read(self, rows: list[int], progress: Progress) -> list[int]:
         """Gives a sound row of each size."""
         config = frame_by_frame(self._config, transforms=(), on_error="skip", max_skipped=len(rows))
-        with Pipeline.from_config(config, self._catalog) as pipe, _skips_unlogged():
+        with Pipeline.from_config(config, self._catalog) as pipe, _logging_into([]):
             self._report.device = str(pipe.device)
             for name, explanation in pipe.explain().items():
                 self._report.streams[name].decoder = explanation.decoder
@@ -255,15 +255,3 @@ class _Inspection:
             return read_frame(self._catalog.sources[name], frame, self._config.streams[name])
         except DecodeError as error:
             return error
-
-
-@contextmanager
-def _skips_unlogged() -> Iterator[None]:
-    """They are in the report."""
-    log = logging.getLogger("framepipe")
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        log.setLevel(level)

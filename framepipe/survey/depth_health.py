@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from framepipe.catalog.units import Meaning
-from framepipe.config.stream import Stream
+from framepipe.config.stream import Stream, key_of
 from framepipe.survey.stored import Stored
 from framepipe.wording import some
 
@@ -51,7 +51,7 @@ class DepthHealth:
 
     def __init__(self, name: str, stream: Stream, meaning: Meaning) -> None:
         self._note, self._relative = meaning.note, meaning.is_relative
-        self._key = name if name == "depth" else f"extra.{name}"
+        self._key = key_of(name)
         self._stream = stream
         self._metres = stream.in_meters and not self._relative
         self._pixels = self._valid = self._zeros = 0

@@ -15,7 +15,7 @@ from framepipe import storage
 from framepipe.catalog import hdf5
 from framepipe.catalog.depth_notes import Note, note_of
 from framepipe.catalog.files.listing import is_frame, media_of
-from framepipe.catalog.files.names import natural_order
+from framepipe.catalog.files.names import natural_order, shared_length
 from framepipe.catalog.files.patterns import scan
 from framepipe.catalog.recording.cache import load_recording
 from framepipe.catalog.source import Media
@@ -135,14 +135,9 @@ def _runs(folder: str) -> Iterator[tuple[str, list[str]]]:
 
 
 def _common_glob(names: list[str]) -> str:
-    head = _shared_start(names)
-    tail = _shared_start([name[len(head) :][::-1] for name in names])[::-1]
-    return f"{head}*{tail}"
-
-
-def _shared_start(names: list[str]) -> str:
-    first, last = min(names), max(names)
-    return next((first[:at] for at in range(len(first)) if first[at] != last[at]), first)
+    head = shared_length(names)
+    tail = shared_length([name[head:][::-1] for name in names])
+    return f"{names[0][:head]}*{names[0][len(names[0]) - tail :]}"
 
 
 def _roles(text: str) -> list[Role]:

@@ -36,41 +36,11 @@ MEDIA_OF_EXTENSION = {
 }
 LAST_RESORTS = LAST_RESORT_SUFFIXES | HDF5_SUFFIXES | RECORDING_SUFFIXES
 """Beside other frames these are left out: a preview, a table of poses, the bag that the frames came from."""
-_UNREAD_PICTURES = frozenset(
-    {
-        "heic",
-        "heif",
-        "hif",
-        "avif",
-        "jxl",
-        "jp2",
-        "j2k",
-        "jpf",
-        "jxr",
-        "apng",
-        "tga",
-        "psd",
-        "hdr",
-        "dpx",
-    }
-    | {
-        "qoi",
-        "dds",
-        "pam",
-        "pbm",
-        "mpo",
-        "dng",
-        "cr2",
-        "cr3",
-        "nef",
-        "arw",
-        "orf",
-        "raf",
-        "rw2",
-        "pef",
-        "srw",
-    }
-)
+_UNREAD_PICTURES = {
+    *("heic", "heif", "hif", "avif", "jxl", "jp2", "j2k", "jpf", "jxr", "apng", "tga", "psd", "hdr", "dpx"),
+    *("qoi", "dds", "pam", "pbm", "mpo"),
+    *("dng", "cr2", "cr3", "nef", "arw", "orf", "raf", "rw2", "pef", "srw"),
+}
 _UNKNOWN = 255
 _MOST_ASKED = 20
 _MOST_OPENED = 8

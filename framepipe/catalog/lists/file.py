@@ -15,6 +15,7 @@ from framepipe.catalog.findings import Findings
 from framepipe.catalog.lists import time_column
 from framepipe.catalog.lists.columns import cells_of
 from framepipe.catalog.pairing.match import SECONDS
+from framepipe.catalog.pairing.remedies import drop_or_refuse
 from framepipe.catalog.text.header import time_unit, titles_of
 from framepipe.catalog.text.table import MAX_BYTES, content_lines
 from framepipe.config.layer import absolute
@@ -160,8 +161,7 @@ def _split_after_files(line: str) -> list[str]:
 
 def _finder(stream: Stream | None, root: str, list_path: str) -> _Finder:
     """Finds an entry among the stream's files: from its folder, from root, or from the list's folder."""
-    patterns = [] if stream is None else [stream.path] if isinstance(stream.path, str) else stream.path
-    found = [expand(absolute(pattern, root)) for pattern in patterns]
+    found = [expand(absolute(pattern, root)) for pattern in (stream.paths if stream else ())]
     files = {file for each, _ in found for file in each}
     folders = [folder for _, each in found for folder in each]
     anywhere = stream is None or folders == [root]
@@ -216,7 +216,8 @@ def _assign(lines: _Lines, finders: dict[str, _Finder], config: Config) -> dict[
             order: tuple(map(sum, zip(*(fits[each] for each in zip(names, order, strict=True)), strict=True)))
             for order in permutations(lines.columns, len(names))
         }
-        best, *rivals = [order for order, score in scores.items() if score == max(scores.values())]
+        highest = max(scores.values())
+        best, *rivals = [order for order, score in scores.items() if score == highest]
         # Columns that say the same on every line can be taken either way.
         if all([row[n] for n in rival] == [row[n] for n in best] for rival in rivals for row in lines.rows):
             return dict(zip(names, best, strict=True))
@@ -266,10 +267,7 @@ def _complete(
         )
         if len(missing) == len(lines.rows):
             raise PairingError(*fault, "A list's paths are relative to root, or to the list's folder.")
-        if config.pair.unmatched == "drop":
-            findings.warn("\n  ".join([*fault, "They are dropped."]))
-        else:
-            findings.fault(PairingError(*fault, "To go on without them, set pair.unmatched: drop"))
+        drop_or_refuse(fault, config, findings)
     return [row for row in range(len(lines.rows)) if row not in missing]
 
 

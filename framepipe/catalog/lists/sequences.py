@@ -12,6 +12,7 @@ from framepipe.catalog.catalog import Catalog
 from framepipe.catalog.findings import Findings
 from framepipe.catalog.lists.columns import as_labels
 from framepipe.catalog.sequences import Sequence
+from framepipe.catalog.source import firsts
 from framepipe.config.pair import FOLDER, Column
 from framepipe.config.schema import Config
 from framepipe.errors import ConfigError
@@ -57,7 +58,7 @@ def named_rows(sequences: list[Sequence], column: Column) -> list[tuple[str, lis
 
 def regrouped(catalog: Catalog, names: tuple[str, ...], groups: list[list[int]]) -> Catalog:
     """The catalog with these rows as its sequences."""
-    rows, first = np.concatenate(groups, dtype=np.int64), np.cumsum([0, *map(len, groups)], dtype=np.int64)
+    rows, first = np.concatenate(groups, dtype=np.int64), firsts([*map(len, groups)])
 
     def taken(values: _Rows) -> _Rows:
         return values if values is None else values[rows]  # type: ignore[return-value]

@@ -10,6 +10,7 @@ import numpy as np
 
 from framepipe.catalog.catalog import ABSENT
 from framepipe.catalog.files.listing import Listing
+from framepipe.catalog.findings import Findings
 from framepipe.catalog.pairing.match import (
     Match,
     constant_offset,
@@ -19,6 +20,7 @@ from framepipe.catalog.pairing.match import (
     order_advice,
 )
 from framepipe.config.schema import Config
+from framepipe.errors import PairingError
 
 DROP = "To go on without them, set pair.unmatched: drop"
 
@@ -135,3 +137,11 @@ def _for_times(img: Listing, other: Listing, found: Match, config: Config) -> st
         f"The images run from {start:.3f} to {end:.3f} s, and {other.stream} from {their_start:.3f} to "
         f"{their_end:.3f} s. {doubt} {first}, set {_offset_key(other, config, 'offset_s')}: {gap}"
     )
+
+
+def drop_or_refuse(fault: tuple[str, ...], config: Config, findings: Findings) -> None:
+    """For the samples of a list that lack a file."""
+    if config.pair.unmatched == "drop":
+        findings.warn("\n  ".join([*fault, "They are dropped."]))
+    else:
+        findings.fault(PairingError(*fault, DROP))

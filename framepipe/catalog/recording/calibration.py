@@ -13,9 +13,9 @@ from framepipe.catalog.recording.index import Recording, Topic
 from framepipe.catalog.recording.notes import matrix_of, notes_of
 from framepipe.errors import ConfigError
 
-Model = Literal["opencv", "fisheye"]
+LensModel = Literal["opencv", "fisheye"]
 
-_MODELS: dict[str, Model] = {
+_MODELS: dict[str, LensModel] = {
     "plumb_bob": "opencv",
     "rational_polynomial": "opencv",
     "equidistant": "fisheye",
@@ -39,7 +39,7 @@ class Calibration:
     """The width and height that it is for."""
     intrinsics: Floats
     """`[3,3]`"""
-    model: Model
+    model: LensModel
     distortion: tuple[float, ...]
     """k1 k2 p1 p2 k3 k4 k5 k6, or for a fisheye k1 to k4."""
     reference: str
@@ -96,7 +96,7 @@ def _as_delivered(info: Any, matrix: Floats) -> tuple[tuple[int, int], Floats]:
     ) @ matrix
 
 
-def _distortion(name: str, coefficients: Floats, where: str) -> tuple[Model, tuple[float, ...]]:
+def _distortion(name: str, coefficients: Floats, where: str) -> tuple[LensModel, tuple[float, ...]]:
     model = _MODELS.get(name, "opencv")
     count = _COEFFICIENTS[model]
     if coefficients[count if name in _MODELS else 0 :].any() or not np.isfinite(coefficients).all():

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from framepipe.catalog.cameras import rigid
 from framepipe.catalog.cameras.calibration import colmap, hypersim, kinect, nerf, recorded
 from framepipe.catalog.cameras.calibration.model import Calibrated, Model, Track
-from framepipe.catalog.cameras.calibration.nerf_samples import full_size_folder, is_json
 from framepipe.catalog.cameras.lenses import Fields
 from framepipe.catalog.catalog import ABSENT
 from framepipe.catalog.files.listing import is_frame
 from framepipe.catalog.files.patterns import expand, is_pattern, not_found
 from framepipe.catalog.findings import Findings
+from framepipe.catalog.lists.transforms_json import full_size_folder, is_json
 from framepipe.catalog.recording import RECORDING_SUFFIXES
 from framepipe.catalog.sequences import Sequence
 from framepipe.config.layer import absolute

@@ -7,6 +7,7 @@ from framepipe.catalog.cameras.calibration.nerf import FILE_KEYS, Frame, read_fr
 from framepipe.catalog.files.listing import Existing, Listing, is_frame, of_paths
 from framepipe.catalog.files.patterns import expand, not_found
 from framepipe.catalog.findings import Findings
+from framepipe.catalog.pairing.remedies import drop_or_refuse
 from framepipe.config.layer import absolute
 from framepipe.config.schema import Config
 from framepipe.config.stream import Stream
@@ -82,10 +83,7 @@ def listings_named(root: str, config: Config, findings: Findings) -> dict[str, L
         )
         if len(missing) == len(frames):
             raise PairingError(*fault, "Its paths are relative to its own folder.")
-        if config.pair.unmatched == "drop":
-            findings.warn("\n  ".join([*fault, "They are dropped."]))
-        else:
-            findings.fault(PairingError(*fault, "To go on without them, set pair.unmatched: drop"))
+        drop_or_refuse(fault, config, findings)
     return {
         name: of_paths(
             name,
