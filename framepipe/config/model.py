@@ -1,14 +1,27 @@
 """The base of every part of the schema."""
 
+from collections.abc import Callable
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 
 class Model(BaseModel):
     """Frozen, and strict about unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _no_truth_for_a_number(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
+        """Or `max: off` would be 0, and `random_flip: true` a chance of 1."""
+        model = validate(given)
+        for name, value in given.items() if isinstance(given, dict) else ():
+            as_number = isinstance(value, bool) and type(getattr(model, name)) in (int, float, tuple)
+            # Where a key always has a number, false rightly stands for 0.
+            if as_number and (value or cls.model_fields[name].default is None):
+                raise ValueError(f"{name} is {str(value).lower()}, but takes a number; for none, write null")
+        return model
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
         """What an earlier release pickled lacks the keys that came later."""

@@ -47,8 +47,9 @@ def read_text(path: str, limit: int) -> str:
 
 
 def _decode(data: bytes) -> str:
-    # Keys, paths and numbers look like noise to a judge of prose. So nothing is rejected as noise, and
-    # with no sample to judge the first encoding that fits wins. Only a byte order needs a sample.
+    # Keys, paths and numbers look like noise to a judge of prose, so nothing is rejected as noise, and with
+    # no sample to judge the first encoding that fits wins. UTF-16 without a mark does need a sample. It is
+    # offered only for NUL bytes, since the judge takes even `img: ½` in UTF-8 for Chinese in UTF-16.
     encodings, sample = (_WIDE, 512) if b"\0" in data else (_NARROW, 0)
     found = from_bytes(
         data,

@@ -19,8 +19,9 @@ MAX_DEPTH = 32
 MAX_ALIASED_VALUES = 10_000
 
 _TEXT_KEYS = re.compile(
-    r"(preset|root|(img|depth|extra/[^/]+|output/[^/]+|camera/poses)(/path|/key)?"
-    r"|pair/(list|columns))(/\d+)?|camera(/path|(/depth)?/intrinsics(/path)?)?"
+    r"(mix/[^/]+/)?("
+    r"(preset|name|from|root|(img|depth|extra/[^/]+|output/[^/]+|camera/poses)(/path|/key)?"
+    r"|pair/(list|columns))(/\d+)?|camera(/path|(/depth)?/intrinsics(/path)?)?)"
 )
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}(_[0-9]{3}){0,9}")
 _FLOAT = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|[-+]?\.inf|\.nan", re.IGNORECASE)

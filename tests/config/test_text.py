@@ -44,6 +44,7 @@ def read(folder, data):
 @example("img: €\n", "utf-8-sig")
 @example("img: €\n", "utf-16-le")
 @example("img: €\n", "cp1252")
+@example("img: ½\n", "utf-8")
 @example("", "utf-8")
 def test_short_texts_read_back_in_each_encoding(tmp_path_factory, text, encoding):
     assume(text.encode(encoding, "ignore").decode(encoding) == text)

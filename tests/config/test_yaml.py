@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from framepipe import ConfigError
-from framepipe.config.load import load_config
+from framepipe.config.load import load_config, parse_settings
 from framepipe.config.vocabulary import known_keys
 from framepipe.config.yaml_keys import parse_yaml
 
@@ -149,3 +149,34 @@ def test_any_text_loads_or_is_refused_by_line(tmp_path_factory, text):
         assert load(tmp_path_factory.getbasetemp(), text).img.path
     except ConfigError as error:
         assert "p.yaml, line" in str(error) or "img is not set" in str(error)
+
+
+@pytest.mark.parametrize("path", ["2011_09_26", "0010", "1.50", "no"])
+def test_a_sets_paths_and_name_are_text(tmp_path, path):
+    (own,) = load(tmp_path, f"mix: [{{name: {path}, root: {path}, img: {path}, camera: {path}}}]").mix
+    assert (own.name, own.root, own.img.path, own.camera.path) == (path, str(tmp_path / path), path, path)
+    changed = load_config(tmp_path / "p.yaml", parse_settings([f"mix.0.depth={path}"]))
+    assert changed.mix[0].depth.path == path
+    with pytest.raises(ConfigError, match="backslash is an escape"):
+        load(tmp_path, 'mix: [{root: "D:\\new", img: rgb}]')
+
+
+@pytest.mark.parametrize(
+    ("keys", "told"),
+    [
+        ("depth: {path: d, max: off}", "line 2: depth: max is false"),
+        ("depth: {path: d, invalid: no}", "invalid is false"),
+        ("depth: {path: d, units_per_meter: yes}", "units_per_meter is true"),
+        ("depth: {path: d, channel: false}", "channel is false"),
+        ("transforms: [random_flip: true]", "random_flip: p is true"),
+        ("transforms: [color_jitter: {brightness: true}]", "brightness is true"),
+        ("stop_s: true", "stop_s is true"),
+    ],
+)
+def test_true_and_false_are_no_numbers(tmp_path, keys, told):
+    with pytest.raises(ConfigError, match=f"{told}, but takes a number"):
+        load(tmp_path, f"img: rgb\n{keys}")
+
+
+def test_false_is_no_chance(tmp_path):
+    assert load(tmp_path, "img: rgb\ntransforms: [random_flip: false]").transforms[0].random_flip.p == 0
