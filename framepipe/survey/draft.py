@@ -3,6 +3,7 @@
 import os
 import re
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from framepipe import storage
@@ -16,7 +17,7 @@ from framepipe.config.layer import absolute
 from framepipe.config.load import load_config
 from framepipe.config.schema import Config
 from framepipe.config.yaml_keys import parse_yaml
-from framepipe.storage.paths import is_url, join
+from framepipe.storage.paths import is_url, join, parent
 from framepipe.survey.layout import Layout, recognise
 from framepipe.survey.series import Series
 from framepipe.wording import counted
@@ -62,7 +63,7 @@ def draft_pipeline(folder: str, home: str) -> Draft:
     keys = _preset(layout) if layout.preset else _streams(layout, draft)
     body = "\n".join([_HEAD, root, "", *keys])
     if not layout.preset:
-        body += _camera(layout.roots[0], _config(body, home), draft)
+        body += _camera(layout, _config(body, home), draft)
     catalog, findings = examine(_config(body, home))
     if catalog is not None:
         draft.samples, draft.sequences = len(catalog), len(catalog.sequence_names)
@@ -128,14 +129,13 @@ def _stream(name: str, series: Series, root: str) -> list[str]:
     return [f"{name}:  # {_described(series)}", f"  path: {_quoted(series.path(root))}", *track]
 
 
-def _camera(root: str, config: Config, draft: Draft) -> str:
+def _camera(layout: Layout, config: Config, draft: Draft) -> str:
     """Intrinsics are set if a file really holds them. Poses are only offered: their axes are unknown."""
+    root = layout.roots[0]
     names = natural_order([name for listed in scan(root) for name in listed])
     plain: dict[str, object] = dict(config) | {"depth": None, "pair": {}}
-    for name in natural_order([*scan(root)[1], *{"cameras.bin", "cameras.txt"}.intersection(names)]):
-        if colmap.find_model(os.path.join(root, name), lambda warning: None) and _readable(
-            plain, "path", name
-        ):
+    for name in _colmap_models(layout):
+        if _readable(plain, "path", name):
             return f"\n\n# A COLMAP model.\ncamera: {_quoted(name)}"
     intrinsics, poses = (
         next((name for name in filter(pattern.fullmatch, names) if _readable(plain, key, name)), None)
@@ -155,6 +155,17 @@ def _camera(root: str, config: Config, draft: Draft) -> str:
             f"  # poses: {{path: {_quoted(poses)}, axes: opencv, direction: camera_to_world}}",
         ]
     return "\n".join(lines)
+
+
+def _colmap_models(layout: Layout) -> Iterator[str]:
+    """Their paths from the root: in it, or beside the folder of images."""
+    assert layout.img
+    root = layout.roots[0]
+    for home in dict.fromkeys((root, max(root, parent(layout.img.folder), key=len))):
+        files, folders = scan(home)
+        for name in natural_order([*folders, *{"cameras.bin", "cameras.txt"}.intersection(files)]):
+            if colmap.find_model(join(home, name), lambda warning: None):
+                yield os.path.relpath(join(home, name), root).replace(os.sep, "/")
 
 
 def _readable(keys: dict[str, object], key: str, name: str) -> bool:

@@ -38,11 +38,13 @@ _WORDS: dict[Role, str] = {
     "depth": "depth(map)?|disp(arity)?",
     "img": "rgb|colou?r|im(g|age)|frame|src|input",
 }
+_CAMERAS = re.compile("pose|trinsic|traj|calib", re.IGNORECASE)
 _ANY_FRAME = re.compile("frame|ima?ge?", re.IGNORECASE)
 _DIGITS = re.compile(r"\d+")
 _MAX_LEVELS, _MAX_FOLDERS, _MAX_ALIKE, _MAX_SERIES = 4, 200, 3, 40
 _MAX_PATTERNS = 8  # in one folder; more than that, and the names are free text
 _FILES_TRIED = 3
+_WIDEST_POSE = 17  # LLFF's, with its bounds
 
 
 @dataclass(frozen=True)
@@ -180,6 +182,8 @@ def _judge(top: str, folder: str, pattern: str, names: list[str], track: str | i
             continue
     else:
         return Series(folder, pattern, track, len(names), media, "other", False, UNREADABLE)
+    if media == Media.ARRAY and _is_table(stored, f"{names[0]} {track}"):
+        return Series(folder, pattern, track, len(names), media, "other", False, f"{stored.format}, a table")
     values = _as_depth(stored)
     deep = not 0 < stored.bits <= 8 and stored.block.yuv is None
     # A black first frame has equal channels too, so a colour file needs more than that to pass for depth.
@@ -191,9 +195,15 @@ def _judge(top: str, folder: str, pattern: str, names: list[str], track: str | i
         role = "img"
     note = ", which looks colour-mapped or packed" if name_says == "depth" and values is None else ""
     frames = length if len(names) == 1 else len(names)
-    noted = note_of(os.path.join(folder, name), media, track)
+    noted = note_of(join(folder, name), media, track)
     found = f"{stored}{note}", stored.bits, values, noted
     return Series(folder, pattern, track, frames, media, role, role == name_says, *found)
+
+
+def _is_table(stored: Stored, name: str) -> bool:
+    """Arrays hold poses and intrinsics too, whose shapes pass for pictures: `[N,4,4]`, `[3,3]`, `[N,17]`."""
+    narrowest = min(stored.block.pixels.shape[-2:])
+    return narrowest <= 4 or (narrowest <= _WIDEST_POSE and bool(_CAMERAS.search(name)))
 
 
 def _first_frame(path: str, media: Media, track: str | int | None, role: Role | None) -> tuple[Stored, int]:

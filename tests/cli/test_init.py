@@ -210,3 +210,23 @@ def test_real_captures(init, data, folder, preset, samples, depth):
     assert (draft["preset"], len(pipe), pipe.config.depth.path) == (preset, samples, depth)
     assert ("depth.units_per_meter" in draft["unknown"]) == (preset is None)
     assert pipe.fetch([0]).valid.any()
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [("poses.npy", (3, 4, 4)), ("K.npy", (3, 3)), ("poses_bounds.npy", (30, 17)), ("t.npy", (30, 3))],
+)
+def test_arrays_of_cameras_are_no_frames(framepipe, init, name, shape):
+    lay_out("data", "images/{}.png", "other/{}.png")
+    shutil.rmtree("data/other")
+    np.save(f"data/{name}", np.random.default_rng(0).random(shape))
+    draft, pipe = init("data")
+    assert (pipe.config.img.path, pipe.config.depth) == ("images", None)
+    assert "NPY, a table" in draft["text"]
+    shutil.rmtree("data/images")
+    assert "No colour frames" in framepipe("init", "data").err
+
+
+def test_hypersim_without_its_colour_frames(framepipe, data):
+    result = framepipe("init", data / "hypersim")
+    assert result.status == 2 and "No colour frames" in result.err and "depth_meters.hdf5" in result.err
