@@ -134,7 +134,7 @@ def assemble(sequences: list[Sequence], config: Config, findings: Findings, read
     ]
     labels = None
     with findings.noting():
-        labels = labels_of(sequences, config)
+        labels = labels_of(sequences, config, findings)
     return Catalog(
         sources=_sources(sequences, config),
         frames={name: _frames(sequences, name) for name in config.streams},

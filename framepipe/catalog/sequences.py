@@ -1,8 +1,9 @@
 """Roots, and the clips in them, as sequences."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -57,12 +58,13 @@ def find_sequences(config: Config, findings: Findings) -> Iterator[Sequence]:
     own = OwnOutput(config)
     roots, listed = _roots(config, own, findings), []
     list_ahead(roots, config)
+    files_of = lru_cache(len(config.streams))(_files_of)  # Clips that are roots share a folder.
     for root, name in zip(roots, _root_names(roots), strict=True):
         with findings.noting():
             clip = None
             if storage.is_file(root):
                 clip, root, name = root, os.path.dirname(root), os.path.splitext(name)[0]
-            listings, aligned = _list_root(root, clip, config, own, findings)
+            listings, aligned = _list_root(root, clip, files_of, config, own, findings)
             if clip and "img" in listings and listings["img"].paths != [clip]:
                 raise ConfigError(f"root: '{clip}' is a file, and img doesn't match it", _ROOT_IS_A_FOLDER)
             if len(listings) == len(config.streams):
@@ -122,8 +124,17 @@ def _root_names(roots: list[str]) -> list[str]:
     return ["/".join(each[shared:]).replace(":", "").strip("/") or "root" for each in parts]
 
 
+def _files_of(pattern: str) -> set[str]:
+    return set(expand(pattern)[0])
+
+
 def _list_root(
-    root: str, clip: str | None, config: Config, own: OwnOutput, findings: Findings
+    root: str,
+    clip: str | None,
+    files_of: Callable[[str], set[str]],
+    config: Config,
+    own: OwnOutput,
+    findings: Findings,
 ) -> tuple[dict[str, Listing], frozenset[str]]:
     if names_samples(config):
         from_list = listings_named(root, config, findings)
@@ -137,7 +148,7 @@ def _list_root(
                 listings[name] = from_list[name]
             elif path.lower().endswith(LIST_SUFFIXES) and storage.is_file(absolute(path, root)):
                 listings[name] = listing_from(name, path, root, config, findings)
-            elif clip and clip in expand(absolute(path, root))[0]:
+            elif clip and clip in files_of(absolute(path, root)):
                 listings[name] = of_paths(name, stream, clip, [clip])
             else:
                 listings[name] = own.without(list_stream(name, stream, root, findings.warn))

@@ -33,6 +33,7 @@ from framepipe.schedule.shuffle import POOL_RUNS, RUN_FRAMES, shuffle, shuffle_i
 from framepipe.schedule.state import Place
 from framepipe.schedule.views import ViewSamples, view_counts
 from framepipe.schedule.windows import Windows
+from framepipe.wording import some
 
 __all__ = ["Plan", "Schedule"]
 
@@ -55,6 +56,14 @@ class Schedule:
             else Windows(config.window, catalog.sequence_first)
         )
         self.samples = len(self._windows)
+        if short := [catalog.sequence_names[n] for n in np.flatnonzero(np.diff(self._windows.first) == 0)]:
+            _log.warning(
+                "%d of %d sequences are too short for a sample of %s, and are left out: %s",
+                len(short),
+                len(catalog.sequence_names),
+                "views" if config.views else "window",
+                some(short),
+            )
         self._sampler = users_sampler(config, self.samples)
         self._run = _run_length(config, catalog) if config.shuffle and not catalog.sets else None
         if catalog.sets or config.epoch_samples:

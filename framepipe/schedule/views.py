@@ -1,7 +1,5 @@
 """Which rows of the catalog make a sample of several views. Saved runs resume into these draws."""
 
-import logging
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,11 +8,8 @@ from framepipe.catalog.source import span_of
 from framepipe.config.views import Views
 from framepipe.errors import ConfigError
 from framepipe.schedule.hashing import mix
-from framepipe.wording import some
 
 _VIEWS, _COUNT = -7, -8  # these follow mixture.py's keys
-
-_log = logging.getLogger("framepipe")
 
 
 class ViewSamples:
@@ -28,12 +23,6 @@ class ViewSamples:
             raise ConfigError(
                 f"views takes {views.most} frames, but the longest sequence has {lengths.max()}.",
                 "Lower views.count.",
-            )
-        if short.any():
-            _log.warning(
-                "%d of %d sequences have fewer frames than views.count (%d), and are left out: %s",
-                *(short.sum(), len(short), views.most),
-                some([catalog.sequence_names[each] for each in np.flatnonzero(short).tolist()]),
             )
         self.first = np.append(0, (lengths * ~short).cumsum())
         """Sequence `i` holds samples `first[i]` up to `first[i + 1]`."""

@@ -55,7 +55,7 @@ def intrinsics_of(
     if keys.path is None:
         return np.tile(pinhole(keys.fx, keys.fy, keys.cx, keys.cy), (len(sequences), 1, 1)).astype(np.float32)
     paths = [absolute(keys.path, sequence.root) for sequence in sequences]
-    files = {path: _files(path) for path in paths}
+    files = {path: _files(path) for path in dict.fromkeys(paths)}
     if keys.optional and not any(files.values()):
         return None
     matrices = {}
@@ -99,7 +99,7 @@ def poses_of(
     if len(files) > 1 or (files != [path] and len(first.poses) == 1 and first.times is None):
         poses = _from_files(img, frames[taken], path, files, keys, pair, read)
     else:
-        poses, lines = from_lines(img, frames, first, keys, pair)
+        poses, lines = from_lines(img, frames, first, keys, pair, findings.warn)
         poses, lines = poses[taken], lines[taken]
         if first.pinholes is not None:
             pinholes = np.where((lines != ABSENT)[:, None], first.pinholes[lines], np.nan)

@@ -1,8 +1,10 @@
 """The poses in one text file. Its form is told from its header, or else from the lengths of its rows."""
 
+import os
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -40,6 +42,18 @@ class PoseFile:
     pinholes: Floats | None = None
     """`[n,4]`: each frame's fx, fy, cx and cy."""
     warning: str | None = None
+
+    @cached_property
+    def lines_by_end(self) -> dict[int, dict[tuple[str, ...], int]]:
+        """By a number of parts, the most first: the last line whose file's path ends in each such end."""
+        names = list(map(path_parts, self.files or ()))
+        lengths = range(max(map(len, names), default=0), 0, -1)
+        return {length: {name[-length:]: line for line, name in enumerate(names)} for length in lengths}
+
+
+def path_parts(path: str) -> tuple[str, ...]:
+    """Its folders and its stem."""
+    return tuple(os.path.splitext(path)[0].replace("\\", "/").split("/"))
 
 
 def read_poses(path: str) -> PoseFile:

@@ -1,12 +1,12 @@
 """Which line of one file of poses belongs to which image."""
 
-import os
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from framepipe.catalog.cameras import rigid
-from framepipe.catalog.cameras.pose_file import PoseFile
+from framepipe.catalog.cameras.pose_file import PoseFile, path_parts
 from framepipe.catalog.cameras.rigid import Floats
 from framepipe.catalog.catalog import ABSENT
 from framepipe.catalog.files.listing import Listing
@@ -19,11 +19,17 @@ Numbers = NDArray[np.int64]
 
 
 def from_lines(
-    img: Listing, frames: Numbers, file: PoseFile, keys: Poses, pair: Pair
+    img: Listing, frames: Numbers, file: PoseFile, keys: Poses, pair: Pair, warn: Callable[[str], None]
 ) -> tuple[Floats, Numbers]:
     """Each frame's pose, and the nearest row of the file; NaN and `ABSENT` where it has none."""
     hidden = img.hidden if pair.count_hidden and not keys.offset else 0
     by = _first_that_applies(img, frames, file, keys, pair, hidden) if keys.by == "auto" else keys.by
+    for key, offset, rule in (("offset", keys.offset, "number"), ("offset_s", keys.offset_s, "time")):
+        if offset and by != rule:
+            warn(
+                f"camera.poses.{key} is not applied, since the poses in '{file.table.path}' go by {by}.\n"
+                f"  Remove it, or set camera.poses.by: {rule}"
+            )
     if by == "time":
         return _by_time(img, frames, file, keys, pair)
     if by == "name":
@@ -121,15 +127,13 @@ def _by_name(img: Listing, frames: Numbers, file: PoseFile) -> Numbers:
             f"camera.poses.by is name, but '{file.table.path}' names no image's file",
             "Use number, time or order.",
         )
-    ours = [_parts(img.paths[frame]) for frame in frames.tolist()]
-    theirs = [_parts(name) for name in file.files]
-    for length in range(max(map(len, theirs)), 0, -1):
-        line_of = {name[-length:]: line for line, name in enumerate(theirs)}
+    ours = [path_parts(img.paths[frame]) for frame in frames.tolist()]
+    for length, line_of in file.lines_by_end.items():
         lines = np.array([line_of.get(name[-length:], ABSENT) for name in ours])
         if (lines == ABSENT).all():
             continue
-        twin = next((line for line, name in enumerate(theirs) if line_of[name[-length:]] != line), None)
-        if twin is not None:
+        if len(line_of) < len(file.files):
+            twin = min(set(range(len(file.files))).difference(line_of.values()))
             raise file.table.fault(twin, f"{file.files[twin]} has another pose below", "Remove one.")
         if len({name[-length:] for name in ours}) < len(set(ours)):
             break
@@ -139,10 +143,6 @@ def _by_name(img: Listing, frames: Numbers, file: PoseFile) -> Numbers:
         f"{file.files[0]}, {img.name(frames[0])}",
         "Give each pose its image's path, with any folder that tells it from the others.",
     )
-
-
-def _parts(path: str) -> tuple[str, ...]:
-    return tuple(os.path.splitext(path)[0].replace("\\", "/").split("/"))
 
 
 def _by_time(

@@ -1,7 +1,7 @@
 """A list's columns that name no files: each sample's sequence, and its labels."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from framepipe.config.pair import FOLDER, Column, Pair
 from framepipe.errors import ConfigError
+from framepipe.wording import quoted
 
 Cells = dict[Column, NDArray[np.object_]]
 """By the title or number that the keys give a column, its text for each file."""
@@ -16,6 +17,7 @@ Cells = dict[Column, NDArray[np.object_]]
 # With a leading zero or too many digits, it is a name: as a number it would not be the same.
 _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})")
 _NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,17})(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|[-+]?inf|nan|", re.I)
+_LIKE_A_NUMBER = re.compile(r"[-+\u2212(]?[0-9][0-9.,'\s]*[-)]?")
 
 
 def cells_of(
@@ -47,13 +49,19 @@ def cells_of(
     return cells
 
 
-def as_labels(cells: NDArray[np.object_]) -> NDArray[Any]:
+def as_labels(name: str, cells: NDArray[np.object_], warn: Callable[[str], None]) -> NDArray[Any]:
     """int64 or float64 if the whole column is such, with NaN for an empty cell; else the text itself."""
     distinct = set(cells.tolist())
     if all(map(_WHOLE.fullmatch, distinct)):
         return np.array(list(map(int, cells)), np.int64)
     if any(distinct) and all(map(_NUMBER.fullmatch, distinct)):
         return np.array([float(cell or "nan") for cell in cells], np.float64)
+    odd = sorted(cell for cell in distinct if not (_NUMBER.fullmatch(cell) or cell.isdecimal()))
+    if odd and 2 * sum(bool(_LIKE_A_NUMBER.fullmatch(cell)) for cell in distinct) > len(distinct - {""}):
+        warn(
+            f"The label {name} is delivered as text, since {quoted(odd[0][:40])} is no plain number.\n"
+            "  For numbers, write each as in -1234.5, and leave a cell empty where there is none."
+        )
     return cells
 
 

@@ -20,10 +20,12 @@ from framepipe.errors import ConfigError
 _Rows = TypeVar("_Rows", bound=NDArray[Any] | None)
 
 
-def labels_of(sequences: list[Sequence], config: Config) -> dict[str, NDArray[Any]] | None:
+def labels_of(
+    sequences: list[Sequence], config: Config, findings: Findings
+) -> dict[str, NDArray[Any]] | None:
     columns = config.pair.label_columns.items()
     return {
-        name: as_labels(np.concatenate([_cells(each, column) for each in sequences]))
+        name: as_labels(name, np.concatenate([_cells(each, column) for each in sequences]), findings.warn)
         for name, column in columns
     } or None
 

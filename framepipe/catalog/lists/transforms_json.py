@@ -1,7 +1,6 @@
 """The samples that a `transforms.json` names."""
 
 import os
-import re
 
 from framepipe.catalog.cameras.calibration.nerf import FILE_KEYS, Frame, read_frames
 from framepipe.catalog.files.listing import Existing, Listing, is_frame, of_paths
@@ -17,7 +16,6 @@ from framepipe.wording import some
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".exr")
 """For a path that has none."""
-_REDUCED = re.compile(r"(.+)_[0-9]+")
 
 
 def is_json(path: object) -> bool:
@@ -59,6 +57,8 @@ def listings_named(root: str, config: Config, findings: Findings) -> dict[str, L
         raise not_found(
             "pair.list" if config.pair.list else next(iter(lists)), pattern, "The path is relative to root."
         )
+    if len(files) > 1 and "{" not in next(iter(lists.values())):  # Braces give an order of preference.
+        raise ConfigError(f"'{pattern}' matches {some(files)}", "Name one, or make each a set of a mix.")
     path, existing, found = files[0], Existing(), {}
     frames = read_frames(path)
     for name in lists:
@@ -93,11 +93,6 @@ def listings_named(root: str, config: Config, findings: Findings) -> dict[str, L
         )
         for name, paths in found.items()
     }
-
-
-def full_size_folder(name: str) -> str:
-    """`images` for `images_4`, where these tools keep reduced copies."""
-    return reduced[1] if (reduced := _REDUCED.fullmatch(name)) else name
 
 
 def _json_of(stream: Stream, config: Config) -> str | None:

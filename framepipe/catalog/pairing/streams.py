@@ -38,6 +38,11 @@ def pair_streams(
     for name, other in listings.items():
         if name == "img" or name in aligned:
             rows[name] = rows["img"]
+            if name != "img" and any(config.pair.offsets(name)):
+                findings.warn(
+                    f"An offset in pair is not applied to {name}, since the list names its partners.\n"
+                    "  Change the list, or give the offset by stream, as in offset: {flow: 1}"
+                )
             continue
         found = match(img, other, config.pair)
         lacking = found.partner == ABSENT

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from framepipe import ConfigError, PairingError
+from framepipe.catalog.cameras import pose_file
 from framepipe.catalog.cameras.intrinsics_file import read_intrinsics
 from framepipe.catalog.cameras.pose_file import read_poses
 from framepipe.catalog.cameras.rigid import interpolate
@@ -250,3 +251,21 @@ def test_any_text_is_read_or_refused_by_line(tmp_path_factory, text):
             assert read(str(path)).shape == shape
         except ConfigError as error:
             assert "any.txt, line" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("keys", "key"), [({"by": "order", "offset": 1}, "offset"), ({"offset_s": 0.5}, "offset_s")]
+)
+def test_an_offset_that_does_not_apply_is_warned_of(tmp_path, caplog, keys, key):
+    assert_poses(posed(tmp_path, lines(map(quaternion, range(3))), **keys), range(3))
+    assert f"camera.poses.{key} is not applied" in caplog.text
+
+
+def test_poses_that_many_sequences_share_are_read_once(tmp_path, monkeypatch):
+    touch(tmp_path, "{}/a.png", range(4))
+    rows = "".join(f"{n}/a.png {lines([quaternion(n)])}" for n in range(4))
+    (tmp_path / "poses.txt").write_text(f"file x y z qx qy qz qw\n{rows}")
+    reads, read = [], pose_file.read_table
+    monkeypatch.setattr(pose_file, "read_table", lambda path: reads.append(path) or read(path))
+    assert_poses(catalog_of(tmp_path / "?", img=".", camera={"poses": "../poses.txt"}), range(4))
+    assert len(reads) == 1

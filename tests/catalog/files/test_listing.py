@@ -288,3 +288,12 @@ def test_examine_reports_every_fault_and_keeps_what_pairs(scenes):
     assert [type(fault) for fault in findings.faults] == [ConfigError, PairingError]
     assert re.search(r"s3.depth' does not exist", str(findings.faults[0]))
     assert len(catalog) == 6
+
+
+def test_a_folder_is_not_listed_again_for_each_clip(tmp_path, monkeypatch):
+    for n in range(8):
+        write_video(tmp_path / f"{n}.mkv", 1)
+    listed, scan = [], patterns.scan
+    monkeypatch.setattr(patterns, "scan", lambda folder: listed.append(folder) or scan(folder))
+    catalog = catalog_of(tmp_path / "*.mkv", img="*.mkv", camera={"path": "*.mkv", "optional": True})
+    assert len(catalog) == 8 and len(listed) <= 3

@@ -110,3 +110,25 @@ def test_a_set_without_a_label_gets_an_empty_one(listed, tmp_path):
 def test_mistakes_are_named(listed, pair, message):
     with pytest.raises(ConfigError, match=message):
         listed(**pair)
+
+
+@pytest.mark.parametrize(
+    ("cells", "told"),
+    [
+        (["518,5", "2,25", "3"], "2,25"),
+        (["1.5", "\u22122.5", "3"], "\u22122.5"),
+        (["1.5", "n/a", "3"], "n/a"),
+        (["007", "8", "9"], None),
+        (["hall", "yard", "3"], None),
+        (["2024-01-01", "2024-01-02", ""], None),
+    ],
+)
+def test_numbers_that_come_as_text_are_warned_of(listed, caplog, cells, told):
+    lines = ["image;focal", *(f"a/rgb/{n}.png;{cell}" for n, cell in enumerate(cells))]
+    assert listed(lines, labels="focal").catalog.labels["focal"].tolist() == cells
+    assert (f"since '{told}' is no plain number" in caplog.text) if told else not caplog.text
+
+
+def test_a_sequence_that_is_shorter_than_a_window_is_named(listed, caplog):
+    assert len(listed(keys={"window": 3}, sequence="scene")) == 1
+    assert "1 of 2 sequences are too short for a sample of window, and are left out: yard" in caplog.text

@@ -132,3 +132,10 @@ def test_a_missing_file_names_its_line(root):
 def test_a_broken_line_is_named(root, text, line):
     with pytest.raises(ConfigError, match=f"list.txt, line {line}"):
         listed(root, text)
+
+
+def test_an_offset_beside_a_list_is_warned_of(tmp_path, caplog):
+    touch(tmp_path, "{}/1.png", ["rgb", "depth"])
+    (tmp_path / "list.txt").write_text("rgb/1.png depth/1.png")
+    assert pairs(paired(tmp_path, pair={"list": "list.txt", "offset": 1})) == [("1.png", "1.png")]
+    assert "offset in pair is not applied to depth" in caplog.text

@@ -16,6 +16,7 @@ from framepipe.catalog.files.names import natural_order
 from framepipe.catalog.files.patterns import scan
 from framepipe.config.text import read_text
 from framepipe.errors import ConfigError
+from framepipe.storage.paths import join
 from framepipe.wording import quoted, some
 
 MAX_CAMERAS_BYTES = 256_000_000
@@ -56,13 +57,13 @@ def find_model(path: str, warn: Callable[[str], None]) -> str | None:
     if not storage.is_folder(path):
         return cameras_beside(path)
     for name in ("cameras.bin", "cameras.txt"):
-        if _is_cameras(cameras := os.path.join(path, name)):
+        if _is_cameras(cameras := join(path, name)):
             return cameras
     folders = scan(path)[1]
     if "sparse" in folders:
-        return find_model(os.path.join(path, "sparse"), warn)
+        return find_model(join(path, "sparse"), warn)
     numbered = natural_order([name for name in folders if name.isdecimal()])
-    found = find_model(os.path.join(path, numbered[0]), warn) if numbered else None
+    found = find_model(join(path, numbered[0]), warn) if numbered else None
     if found and len(numbered) > 1:
         warn(
             f"camera: '{path}' holds the models {some(numbered)}. The first is taken.\n"
@@ -75,7 +76,7 @@ def cameras_beside(path: str) -> str | None:
     """The file of cameras, if `path` is one of a model's files."""
     folder, name = os.path.split(path)
     stem, suffix = os.path.splitext(name)
-    cameras = os.path.join(folder, f"cameras{suffix}")
+    cameras = join(folder, f"cameras{suffix}")
     return (
         cameras
         if stem in ("cameras", "images", "points3D", "frames", "rigs") and _is_cameras(cameras)
@@ -86,9 +87,12 @@ def cameras_beside(path: str) -> str | None:
 def read_model(path: str) -> Model:
     """`path` is the file of cameras."""
     binary = path.endswith(".bin")
-    images_path = os.path.join(os.path.dirname(path), f"images{path[-4:]}")
+    images_path = join(os.path.dirname(path), f"images{path[-4:]}")
     try:
-        cameras = dict(_binary_cameras(path) if binary else _text_cameras(path))
+        cameras: dict[int, Calibrated] = {}
+        for number, each in _binary_cameras(path) if binary else _text_cameras(path):
+            if cameras.setdefault(number, each) != each:
+                raise ConfigError(f"camera: '{path}' has two cameras numbered {number}", "Remove one.")
         if not storage.exists(images_path):
             if len(cameras) == 1:
                 return Model(path, list(cameras.values()))

@@ -1,23 +1,22 @@
 """From `camera.path` to each sample's cameras."""
 
 import os
-import re
-from collections import Counter
 from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from framepipe import storage
 from framepipe.catalog.cameras import rigid
 from framepipe.catalog.cameras.calibration import colmap, hypersim, kinect, nerf, recorded
 from framepipe.catalog.cameras.calibration.model import Calibrated, Model, Track
 from framepipe.catalog.cameras.lenses import Fields
 from framepipe.catalog.catalog import ABSENT
-from framepipe.catalog.files.listing import is_frame
 from framepipe.catalog.files.patterns import expand, is_pattern, not_found
 from framepipe.catalog.findings import Findings
-from framepipe.catalog.lists.transforms_json import full_size_folder, is_json
+from framepipe.catalog.lists.transforms_json import is_json
 from framepipe.catalog.recording import RECORDING_SUFFIXES
 from framepipe.catalog.sequences import Sequence
 from framepipe.config.layer import absolute
@@ -41,10 +40,10 @@ def cameras_of(
     sequences: list[Sequence], taken: list[slice], config: Config, findings: Findings
 ) -> list[Found] | None:
     """None if there are none, or if a sequence lacks its optional ones."""
-    found, lacking = [], []
+    found, lacking, models = [], [], _Models(config, findings.warn)
     for sequence, part in zip(sequences, taken, strict=True):
         with findings.noting():
-            if model := _model_of(sequence, config, findings.warn):
+            if model := models.of(sequence):
                 found.append(_rows(model, sequence, part, config, findings))
             else:
                 lacking.append(sequence.name)
@@ -77,31 +76,44 @@ def _is_recording(path: str) -> bool:
     return os.path.splitext(path)[1].lower() in (".mkv", *RECORDING_SUFFIXES)
 
 
-def _model_of(sequence: Sequence, config: Config, warn: Callable[[str], None]) -> Model | None:
-    keys, img = config.camera, sequence.listings["img"]
-    pattern = absolute(keys.path, sequence.root)
-    files, folders = expand(pattern)
-    if _is_recording(clip := img.paths[0]):
-        if clip in files or os.path.dirname(clip) in folders:
-            files = [clip]
-        elif is_pattern(str(keys.path)):  # It stands for each sequence's own recording, and no other's.
-            files, folders = [], []
-    if not (paths := files or folders):
-        if keys.optional:
-            return None
-        raise not_found("camera", pattern, "To go without, set camera: null")
-    # Where one pattern names the samples too, they are the first file's.
-    if len(paths) > 1 and keys.path != config.pair.list:
-        raise ConfigError(f"camera: '{pattern}' matches {some(paths)}", "Name one.")
-    if _is_recording(path := paths[0]):
-        return None if keys.intrinsics else _recorded(path, sequence, config, warn)
-    if os.path.basename(path) == hypersim.TABLE:
-        return hypersim.read_model(path, img.paths)
+class _Models:
+    """Finds each sequence's. Thousands of sequences may share one folder of recordings, or one model."""
+
+    def __init__(self, config: Config, warn: Callable[[str], None]) -> None:
+        self._config, self._warn = config, warn
+        self._expand, self._read = lru_cache(1)(expand), lru_cache(1)(partial(_read_file, warn=warn))
+
+    def of(self, sequence: Sequence) -> Model | None:
+        keys, img = self._config.camera, sequence.listings["img"]
+        pattern = absolute(keys.path, sequence.root)
+        files, folders = self._expand(pattern)
+        if _is_recording(clip := img.paths[0]):
+            if clip in files or os.path.dirname(clip) in folders:
+                files = [clip]
+            elif is_pattern(str(keys.path)):  # It stands for each sequence's own recording, and no other's.
+                files, folders = [], []
+        if not (paths := files or folders):
+            if keys.optional:
+                return None
+            raise not_found("camera", pattern, "To go without, set camera: null")
+        # Where one pattern names the samples too, they are the first file's.
+        if len(paths) > 1 and keys.path != self._config.pair.list:
+            raise ConfigError(f"camera: '{pattern}' matches {some(paths)}", "Name one.")
+        if _is_recording(path := paths[0]):
+            return None if keys.intrinsics else _recorded(path, sequence, self._config, self._warn)
+        if os.path.basename(path) == hypersim.TABLE:
+            return hypersim.read_model(path, img.paths)
+        return self._read(path)
+
+
+def _read_file(path: str, warn: Callable[[str], None]) -> Model:
     if is_json(path):
         return nerf.read_model(path, warn)
     if cameras := colmap.find_model(path, warn):
         return colmap.read_model(cameras)
-    fault = "has no cameras.bin or cameras.txt of COLMAP's" if folders else "is no kind of file that it reads"
+    fault = "is no kind of file that it reads"
+    if storage.is_folder(path):
+        fault = "has no cameras.bin or cameras.txt of COLMAP's"
     raise ConfigError(f"camera: '{path}' {fault}", _KINDS, _OTHER_KEYS)
 
 
@@ -144,15 +156,16 @@ def _rows(model: Model, sequence: Sequence, taken: slice, config: Config, findin
         if not config.camera.poses and len(lost := frames[np.isnan(poses).any(axis=(1, 2))]):
             names = some([img.name(frame) for frame in lost[:5].tolist()], len(lost))
             findings.warn(f"'{model.path}' has no good pose for {names}. They are flagged in pose_valid.")
-    usual = Counter(model.cameras).most_common(1)[0][0]  # stands last, where `ABSENT` finds it
-    fields = {name: values[entries] for name, values in _fields([*model.cameras, usual]).items()}
+    used, places = np.unique(entries, return_inverse=True)
+    cameras = [model.commonest if entry == ABSENT else model.cameras[entry] for entry in used.tolist()]
+    fields = {name: values[places] for name, values in _fields(cameras).items()}
     if model.depth is not None:
         own = {
             f"depth_{name}": values for name, values in _fields([model.depth]).items() if name != "is_fisheye"
         }
         if model.depth_to_img is not None and config.depth and config.depth.in_meters:
             own["depth_to_img"] = model.depth_to_img[None].astype(np.float32)
-        fields |= {name: values[entries] for name, values in own.items()}
+        fields |= {name: values[places] for name, values in own.items()}
     return Found(fields, poses)
 
 
@@ -167,20 +180,14 @@ def _fields(cameras: list[Calibrated]) -> Fields:
 
 
 def _entries(model: Model, sequence: Sequence) -> NDArray[np.int64]:
-    """For each image, the entry whose name is the end of its path; failing that, but for a suffix or `_4`."""
+    """Each image's place in the model, or `ABSENT`."""
     img, names = sequence.listings["img"], model.names or []
     if img.holds_clips:
         raise PairingError(
             f"camera: '{model.path}' names single images, but img is the clip '{img.where}'",
             "Give img those images.",
         )
-    entries = np.full(len(img), ABSENT, np.int64)
-    for parts in (_parts, _loose_parts):
-        by_name = {parts(name): entry for entry, name in enumerate(names)}
-        lengths = sorted({len(name) for name in by_name}, reverse=True)
-        for image in np.flatnonzero(entries == ABSENT).tolist():
-            whole = parts(img.paths[image])
-            entries[image] = next((by_name[end] for n in lengths if (end := whole[-n:]) in by_name), ABSENT)
+    entries = np.array([_entry(model, path) for path in img.paths], np.int64)
     if (entries == ABSENT).all():
         raise PairingError(
             f"camera: no image in '{img.where}' is named in '{model.path}'",
@@ -189,9 +196,8 @@ def _entries(model: Model, sequence: Sequence) -> NDArray[np.int64]:
         )
     owners: dict[int, str] = {}
     for entry, path in zip(entries.tolist(), img.paths, strict=True):
-        if entry != ABSENT and os.path.dirname(other := owners.setdefault(entry, path)) != os.path.dirname(
-            path
-        ):
+        other = owners.setdefault(entry, path)
+        if entry != ABSENT and os.path.dirname(other) != os.path.dirname(path):
             raise PairingError(
                 f"camera: both '{other}' and '{path}' could be {names[entry]} of '{model.path}'",
                 "Give img only the folder that the model was made from.",
@@ -199,10 +205,14 @@ def _entries(model: Model, sequence: Sequence) -> NDArray[np.int64]:
     return entries
 
 
-def _parts(path: str) -> tuple[str, ...]:
-    return tuple(part for part in re.split(r"[/\\]", path) if part not in ("", ".", ".."))
-
-
-def _loose_parts(path: str) -> tuple[str, ...]:
-    *folders, name = _parts(path) or ("",)
-    return *map(full_size_folder, folders), name.rpartition(".")[0] if is_frame(name) else name
+def _entry(model: Model, path: str) -> int:
+    assert model.names is not None and model.poses is not None
+    entry, *others = model.image_names.entries(path) or [ABSENT]
+    for other in others:
+        if not np.array_equal(model.poses[entry], model.poses[other], equal_nan=True):
+            raise PairingError(
+                f"camera: '{model.path}' has two poses for '{path}': "
+                f"as {model.names[entry]}, and as {model.names[other]}",
+                "Remove one.",
+            )
+    return entry

@@ -19,6 +19,7 @@ from framepipe.catalog.cameras.rigid import Floats
 from framepipe.catalog.stacks import READ_ERRORS, unreadable
 from framepipe.config.text import read_text
 from framepipe.errors import ConfigError
+from framepipe.storage.paths import join
 from framepipe.storage.store import Status
 
 TABLE = "metadata_camera_parameters.csv"
@@ -83,7 +84,7 @@ def _trajectory(
         pinhole, turn = _as_pinhole(np.reshape(rays, (3, 3)), width, height)
     except (KeyError, ValueError) as error:
         raise ConfigError(f"camera: '{path}' has no good camera for {name}: {error}") from None
-    stem = os.path.join(scene, "_detail", camera, "camera_keyframe")
+    stem = join(scene, os.path.join("_detail", camera, "camera_keyframe"))
     orientations, positions = (
         _array(f"{stem}_orientations.hdf5", (3, 3)),
         _array(f"{stem}_positions.hdf5", (3,)),
@@ -112,7 +113,7 @@ def _as_pinhole(rays: Floats, width: float, height: float) -> tuple[Calibrated, 
 
 def _meters_per_unit(scene: str, in_table: float) -> float:
     """The scene's own figure comes first, but not every download has it."""
-    path = os.path.join(scene, "_detail", "metadata_scene.csv")
+    path = join(scene, os.path.join("_detail", "metadata_scene.csv"))
     for row in _rows(path) if storage.is_file(path) else ():
         if row.get("parameter_name") == "meters_per_asset_unit":
             try:

@@ -1,10 +1,13 @@
 """The table of cameras that each reader gives."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from math import isfinite, nan
 from typing import NamedTuple
 
+from framepipe.catalog.cameras.calibration.image_names import ImageNames
 from framepipe.catalog.cameras.rigid import Floats
 from framepipe.config.camera import FISHEYE_ORDER, OPENCV_ORDER
 from framepipe.errors import ConfigError
@@ -38,6 +41,14 @@ class Model:
     """Camera-to-world in OpenCV's axes, or NaN."""
     depth: Calibrated | None = None
     depth_to_img: Floats | None = None
+
+    @cached_property
+    def image_names(self) -> ImageNames:
+        return ImageNames(self.names or [])
+
+    @cached_property
+    def commonest(self) -> Calibrated:
+        return Counter(self.cameras).most_common(1)[0][0]
 
 
 def from_corner(where: str, terms: Mapping[str, float], is_fisheye: bool) -> Calibrated:

@@ -7,9 +7,11 @@ from PIL import Image
 
 from framepipe import ConfigError, PairingError, Pipeline
 from framepipe.catalog.build import examine
+from framepipe.catalog.cameras.calibration import colmap
 from framepipe.catalog.cameras.calibration.colmap import KNOWN_MODELS
 from framepipe.config.load import load_config
 from framepipe.survey.draft import draft_pipeline
+from tests.catalog.folders import catalog_of, touch
 from tests.transforms.rigs import project, transformed
 
 TERMS = {"f": 1800, "fx": 1850, "fy": 1830, "cx": 950.25, "cy": 545.5, "k": -0.08, "k1": -0.1, "k2": 0.03}
@@ -155,6 +157,9 @@ def test_keys_replace_what_the_model_says(tmp_path):
         ({"images": "1 1 0 0 0 1 2 7 a.png"}, {}, "line 1: .* is no image"),
         ({"images": f"1 {POSE} 7 other.png"}, {}, "(?s)no image in .* is named.*other.png"),
         ({"files": ("x/a.png", "y/a.png")}, {}, "both .* could be a.png"),
+        ({"images": f"1 {POSE} 7 a.png\n\n2 1 0 0 0 4 5 6 7 a.png"}, {}, "two poses for .*a.png"),
+        ({"images": f"1 {POSE} 7 a.jpg\n\n2 1 0 0 0 4 5 6 7 a.tif"}, {}, "as a.jpg, and as a.tif"),
+        ({"cameras": "7 PINHOLE 80 60 5 5 4 3\n7 PINHOLE 80 60 6 6 4 3"}, {}, "two cameras numbered 7"),
         ({"size": (80, 45)}, {}, "a.png' is 80x45, which is no even scaling of its camera's 80x60"),
         ({"size": (30, 40)}, {}, "img.upright"),
         ({}, {"camera": "images"}, "has no cameras.bin or cameras.txt"),
@@ -191,3 +196,31 @@ def test_init_knows_colmap(data, tmp_path):
     draft = draft_pipeline(str(small_model(tmp_path)), str(tmp_path))
     assert (draft.preset, draft.samples, draft.faults) == ("colmap", 2, [])
     assert "\ncamera: reconstruction\n" in draft_pipeline(str(data / "colmap/text"), str(tmp_path)).text
+    assert "\ncamera: text/reconstruction\n" in draft_pipeline(str(data / "colmap"), str(tmp_path)).text
+
+
+def rig(root, names):
+    """Entry n stands at x = n, counting from 1."""
+    images = "".join(f"{n} 1 0 0 0 {-n} 0 0 7 {name}\n\n" for n, name in enumerate(names, 1))
+    return small_model(root, images=images, files=())
+
+
+@pytest.mark.parametrize("folder", ["images", "images_4"])
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+@pytest.mark.parametrize(("one", "two"), [("cam_1", "cam_2"), ("take_2", "take"), ("images_0", "images_1")])
+def test_an_image_never_takes_the_pose_of_another_folders(tmp_path, folder, suffix, one, two):
+    rig(tmp_path, [f"{one}/1.jpg", f"{two}/1.jpg", f"{two}/2.jpg"])
+    touch(tmp_path / folder, f"{{}}.{suffix}", [f"{camera}/{n}" for camera in (one, two) for n in (1, 2)])
+    expected = {one: [1, 0], two: [2, 3]}
+    for img, places in {**expected, "**": [x for _, each in sorted(expected.items()) for x in each]}.items():
+        catalog = catalog_of(tmp_path, img=f"{folder}/{img}", camera="sparse")
+        assert catalog.poses[:, 0, 3].tolist() == places
+        assert catalog.pose_valid.tolist() == [x > 0 for x in places]
+
+
+def test_a_model_that_many_sequences_share_is_read_once(tmp_path, monkeypatch):
+    names, reads, read = [f"{n}/a.jpg" for n in range(5)], [], colmap.read_model
+    touch(rig(tmp_path, names), "images/{}", names)
+    monkeypatch.setattr(colmap, "read_model", lambda path: reads.append(path) or read(path))
+    catalog = catalog_of(tmp_path / "images/*", img=".", camera="../../sparse")
+    assert (catalog.poses[:, 0, 3].tolist(), len(reads)) == ([1, 2, 3, 4, 5], 1)

@@ -153,3 +153,12 @@ def test_mistakes_are_named(tmp_path, top, keys, message):
 def test_init_knows_it(tmp_path):
     draft = draft_pipeline(str(scene(tmp_path)), str(tmp_path))
     assert (draft.preset, draft.samples, draft.faults) == ("nerfstudio", 2, [])
+
+
+def test_a_glob_of_several_splits_is_refused(tmp_path):
+    text = (scene(tmp_path) / "transforms.json").read_bytes()
+    for split in ("test", "train"):
+        (tmp_path / f"transforms_{split}.json").write_bytes(text)
+    assert len(whole(tmp_path).file) == 2
+    with pytest.raises(ConfigError, match=r"matches .*transforms_test\.json, .*transforms_train\.json"):
+        whole(tmp_path, pair={"list": "transforms_*.json"})
