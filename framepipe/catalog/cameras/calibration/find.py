@@ -85,7 +85,7 @@ class _Models:
 
     def of(self, sequence: Sequence) -> Model | None:
         keys, img = self._config.camera, sequence.listings["img"]
-        pattern = absolute(keys.path, sequence.root)
+        pattern = hypersim.outside_archive(absolute(keys.path, sequence.root))
         files, folders = self._expand(pattern)
         if _is_recording(clip := img.paths[0]):
             if clip in files or os.path.dirname(clip) in folders:

@@ -19,7 +19,7 @@ from framepipe.catalog.cameras.rigid import Floats
 from framepipe.catalog.stacks import READ_ERRORS, unreadable
 from framepipe.config.text import read_text
 from framepipe.errors import ConfigError
-from framepipe.storage.paths import join
+from framepipe.storage.paths import join, last_archive, parent
 from framepipe.storage.store import Status
 
 TABLE = "metadata_camera_parameters.csv"
@@ -35,6 +35,13 @@ _COLUMNS = [
     *_RAYS,
 ]
 _MOST_KEYFRAMES, _MAX_TABLE_BYTES = 1 << 20, 1 << 26
+
+
+def outside_archive(path: str) -> str:
+    """Each scene is downloaded as a zip without the table, so "beside the scenes" is then beside the zips."""
+    if os.path.basename(path) == TABLE and (archive := last_archive(path)) and not storage.exists(path):
+        return join(parent(archive), TABLE)
+    return path
 
 
 def read_model(path: str, images: list[str]) -> Model:

@@ -70,6 +70,15 @@ def test_points_lie_on_the_rays_that_the_set_defines(scenes, device):
     assert found.numpy() == pytest.approx(np.array(wanted), abs=1e-4)
 
 
+def test_scenes_as_they_are_downloaded(scenes):
+    loose = Pipeline(preset="hypersim", root=scenes / "ai_*").catalog
+    for name in ("ai_001_001", "ai_001_002"):
+        shutil.make_archive(str(scenes / name), "zip", scenes, name)
+        shutil.rmtree(scenes / name)
+    zipped = Pipeline(preset="hypersim", root=scenes / "*.zip/ai_*").catalog
+    assert np.array_equal(zipped.poses, loose.poses) and len(zipped) == 10
+
+
 def test_init_knows_it(scenes):
     draft = draft_pipeline(str(scenes), str(scenes))
     assert (draft.preset, draft.samples, draft.sequences, draft.faults) == ("hypersim", 10, 2, [])
