@@ -1,18 +1,15 @@
 """A batch's cameras onto the device, in few calls: each costs more than the bytes that it moves."""
 
 from itertools import takewhile
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from framepipe.catalog.cameras.lenses import Fields
 from framepipe.config.schema import Config
 from framepipe.device.driver import stream_handle
 from framepipe.device.transfer import host_empty, upload
-
-Fields = dict[str, NDArray[Any]]
 
 _USED_UP_BY = {
     "undistort": ("distortion", "is_fisheye"),

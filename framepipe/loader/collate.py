@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from framepipe.batch import Batch
+from framepipe.catalog.cameras.lenses import Fields
 from framepipe.catalog.catalog import ABSENT, Catalog
 from framepipe.config.schema import Config
 from framepipe.convert.finish import Finisher
@@ -28,30 +29,33 @@ class Collator:
     def __init__(
         self, config: Config, catalog: Catalog, device: torch.device, threads: int, stats: Stats
     ) -> None:
-        self._catalog, self._device, self._stats = catalog, device, stats
+        self.catalog, self._device, self._stats = catalog, device, stats
         self._on_gpu = device.type == "cuda"
         self._windowed = config.sample_frames is not None
-        self._finishers = {
+        self.finishers = {
             name: Finisher(before_conversion(stream), device, threads)
             for name, stream in config.streams.items()
         }
         self._with_gaps = {name for name, frames in catalog.frames.items() if (frames == ABSENT).any()}
+        known = {"intrinsics": catalog.intrinsics, "pose": catalog.poses, **(catalog.lenses or {})}
+        self.cameras = {name for name, values in known.items() if values is not None}
+        """What the catalog knows of them."""
         self._upload_cameras = CameraUploader(config, device)
         self._rays_to_z = RaysToZ(config)
-        self._kinds = {name: each.kind for name, each in (catalog.meanings or {}).items() if each.kind}
+        self.kinds = {name: each.kind for name, each in (catalog.meanings or {}).items() if each.kind}
         videos = {} if config.img.tone_map else catalog.sources["img"].videos
-        self._hdr = {file: index.hdr for file, index in videos.items() if index.hdr}
+        self.hdr = {file: index.hdr for file, index in videos.items() if index.hdr}
         self._transforms = Transforms(config, device)
 
     def __call__(self, samples: Samples, epoch: int, reached: int) -> Batch:
         started = time.perf_counter()
-        parts = self._parts(samples)
+        parts = self.parts(samples)
         converted = time.perf_counter()
         batch = self._transforms(parts, epoch, samples.positions, reached)
         self._stats.delivered(len(samples.index), converted - started, time.perf_counter() - converted)
         return batch
 
-    def _parts(self, samples: Samples) -> list[Batch]:
+    def parts(self, samples: Samples) -> list[Batch]:
         """One batch, or one for each sample if their sizes differ: a transform may yet make them equal."""
         fields: dict[str, Finished] = {}
         for name, (frames, places) in samples.frames.items():
@@ -59,11 +63,12 @@ class Collator:
             if len(forms) > 1 and len({runs[0][0].form[0] for runs in forms}) > 1:
                 if len(samples.index) == 1:
                     raise self._window_of_mixed_sizes(name, samples)
-                return [part for i in range(len(samples.index)) for part in self._parts(samples.select([i]))]
-            fields[name] = self._field(name, [self._finish(name, runs) for runs in forms], samples.rows)
+                return [part for i in range(len(samples.index)) for part in self.parts(samples.select([i]))]
+            finished = [self._finish(self.finishers[name], runs) for runs in forms]
+            fields[name] = self._field(name, finished, samples.rows)
         return [self._batch(samples, fields)]
 
-    def _finish(self, name: str, runs: list[Run]) -> Finished:
+    def _finish(self, finisher: Finisher, runs: list[Run]) -> Finished:
         stream, count = stream_handle(self._device) if self._on_gpu else None, 0
         for block, start, stop in runs:
             count += stop - start
@@ -72,7 +77,7 @@ class Collator:
                 hand_over(block.pixels)
                 if block.value_range is not None:
                     hand_over(block.value_range)
-        return self._finishers[name].join(runs, count)
+        return finisher.join(runs, count)
 
     def _field(self, name: str, finished: list[Finished], rows: NDArray[np.int64]) -> Finished:
         values, valid = finished[0]
@@ -84,7 +89,7 @@ class Collator:
         if valid is None and name != "img":  # a second camera's, in which padding will show
             valid = torch.ones_like(values[:, :1], dtype=torch.bool)
         if name in self._with_gaps:
-            for use in np.flatnonzero(self._catalog.frames[name][rows.ravel()] == ABSENT).tolist():
+            for use in np.flatnonzero(self.catalog.frames[name][rows.ravel()] == ABSENT).tolist():
                 values[use].zero_()
                 if valid is not None:
                     valid[use].zero_()
@@ -93,7 +98,7 @@ class Collator:
         return values, valid
 
     def _batch(self, samples: Samples, fields: dict[str, Finished]) -> Batch:
-        catalog = self._catalog
+        catalog = self.catalog
         img, _ = fields.pop("img")
         depth, valid = fields.pop("depth", (None, None))
         extra: dict[str, Any] = {}
@@ -105,34 +110,36 @@ class Collator:
         batch = Batch(
             img, depth, samples.files, valid, index, timestamp, repeated, samples.sequences, extra=extra
         )
-        if self._kinds:
-            batch.depth_kinds = self._kinds
-        if self._hdr:
+        if self.kinds:
+            batch.depth_kinds = self.kinds
+        if self.hdr:
             files, _ = catalog.sources["img"].locate(catalog.frames["img"][samples.rows[:, 0]])
-            batch.hdr = [self._hdr.get(file) for file in files.tolist()]
+            batch.hdr = [self.hdr.get(file) for file in files.tolist()]
         if self._windowed:
             batch.padded = self._upload(samples.padded)
+        rows = samples.rows if self._windowed else samples.rows[:, 0]
         if catalog.labels:
-            rows = samples.rows if self._windowed else samples.rows[:, 0]
             batch.labels = {
                 name: column[rows].tolist() if column.dtype == object else self._upload(column[rows])
                 for name, column in catalog.labels.items()
             }
-        if catalog.intrinsics is None and catalog.poses is None:
+        if not self.cameras:
             return batch
-        rows = samples.rows if self._windowed else samples.rows[:, 0]
         shown = (("img", img), ("depth", depth))
         sizes = {name: (frames.shape[-1], frames.shape[-2]) for name, frames in shown if frames is not None}
-        for name, values in self._upload_cameras(catalog.cameras_at(rows, sizes)).items():
+        for name, values in self._upload_cameras(self._cameras_at(rows, sizes)).items():
             setattr(batch, name, values)
         self._rays_to_z(batch)
         return batch
+
+    def _cameras_at(self, rows: NDArray[np.int64], sizes: dict[str, tuple[int, int]]) -> Fields:
+        return self.catalog.cameras_at(rows, sizes)
 
     def _upload(self, array: NDArray[Any]) -> Tensor:
         return upload(torch.from_numpy(np.ascontiguousarray(array)), self._device)
 
     def _window_of_mixed_sizes(self, name: str, sample: Samples) -> DecodeError:
-        files = self._catalog.sources[name].names(self._catalog.frames[name][sample.rows[0]])
+        files = self.catalog.sources[name].names(self.catalog.frames[name][sample.rows[0]])
         sizes = (sample.frames[name][0].blocks[place].pixels.shape for place in sample.frames[name][1])
         found = {f"{size[3]}x{size[2]}": file for size, file in zip(sizes, files, strict=True)}
         listed = ", ".join(f"{file} is {size}" for size, file in found.items())

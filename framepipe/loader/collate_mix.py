@@ -1,14 +1,15 @@
 """A batch from several sets: each is converted by its own keys, then given the fields that it lacks."""
 
 from itertools import groupby
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from framepipe.batch import Batch
+from framepipe.catalog.cameras.lenses import Fields
 from framepipe.catalog.catalog import Catalog
 from framepipe.catalog.source import span_of
 from framepipe.config.mix import DEFAULT_DTYPES
@@ -41,88 +42,79 @@ class MixCollator(Collator):
         super().__init__(config, catalog, device, threads, stats)
         assert catalog.sets
         self._streams = config.streams
+        self._names = list(config.sets)
         self._sets = [
-            (
-                name,
-                Collator(
-                    own.model_copy(update={"transforms": ()}), catalog.sets[name], device, threads, stats
-                ),
-            )
+            Collator(own.model_copy(update={"transforms": ()}), catalog.sets[name], device, threads, stats)
             for name, own in config.sets.items()
         ]
-        sets = catalog.sets.values()
-        self._cameras = {name for each in sets for name in each.lenses or ()}
-        self._cameras |= {"pose" for each in sets if each.poses is not None}
-        self._cameras |= {"intrinsics" for each in sets if each.intrinsics is not None}
-        self._some_uncalibrated = len({each.intrinsics is None for each in sets}) > 1
-        first, *others = collators = [collator for _, collator in self._sets]
-        self._alike = all(_fields(each) == _fields(first) for each in others) and not any(
-            each._hdr for each in collators
-        )
+        self.cameras = {name for each in self._sets for name in each.cameras}
+        self._some_uncalibrated = len({"intrinsics" in each.cameras for each in self._sets}) > 1
+        fields = [(each.finishers.keys(), each.kinds, each.cameras) for each in self._sets]
+        self._alike = all(each == fields[0] for each in fields) and not any(each.hdr for each in self._sets)
         self._alike &= all(each.measures == "z" for own in config.mix for each in own.streams.values())
         """Whether frames of one size can go straight into one batch, which spares a part for each set."""
-        self._kinds, self._hdr = first._kinds, {}
+        self.kinds, self.hdr = self._sets[0].kinds, {}
         by_keys: dict[Stream, Finisher] = {}
-        for own, collator in zip(config.mix, collators, strict=True):
+        for own, collator in zip(config.mix, self._sets, strict=True):
             for name, stream in own.streams.items():
                 keys = stream.model_copy(update={"path": "."})
-                collator._finishers[name] = by_keys.setdefault(keys, collator._finishers[name])
+                collator.finishers[name] = by_keys.setdefault(keys, collator.finishers[name])
 
-    def _parts(self, samples: Samples) -> list[Batch]:
-        turns, stop = [], 0
-        for number, run in groupby(span_of(self._catalog.set_first, samples.rows[:, 0]).tolist()):
-            turns.append(_Turn(number, stop, stop := stop + len([*run])))
+    def parts(self, samples: Samples) -> list[Batch]:
+        turns = self._turns(samples.rows[:, 0])
         whole = self._as_one(samples, turns) if self._alike else None
         return self._set_by_set(samples, turns) if whole is None else [whole]
 
+    def _turns(self, rows: NDArray[np.int64]) -> list[_Turn]:
+        turns, stop = [], 0
+        for number, run in groupby(span_of(self.catalog.set_first, rows).tolist()):
+            turns.append(_Turn(number, stop, stop := stop + len([*run])))
+        return turns
+
     def _as_one(self, samples: Samples, turns: list[_Turn]) -> Batch | None:
         """None if the sizes differ. Neighbouring sets with the same keys are converted in one go."""
-        length, sets = samples.rows.shape[1], self._sets
-        found: dict[str, list[tuple[Collator, list[Run]]]] = {name: [] for name in samples.frames}
+        length = samples.rows.shape[1]
+        found: dict[str, list[tuple[Finisher, list[Run]]]] = {name: [] for name in samples.frames}
         for name, (frames, places) in samples.frames.items():
-            for _, alike in groupby(
-                [(sets[turn.set][1]._finishers[name], turn) for turn in turns], itemgetter(0)
-            ):
-                first, *_ = same = [turn for _, turn in alike]
-                forms = frames.runs_by_form(places[first.start * length : same[-1].stop * length])
-                found[name] += [(sets[first.set][1], runs) for runs in forms]
+            finishers = {turn: self._sets[turn.set].finishers[name] for turn in turns}
+            for finisher, alike in groupby(turns, finishers.__getitem__):
+                same = list(alike)
+                forms = frames.runs_by_form(places[same[0].start * length : same[-1].stop * length])
+                found[name] += [(finisher, runs) for runs in forms]
             if len({runs[0][0].form[0] for _, runs in found[name]}) > 1:
                 return None
         fields = {
-            name: self._field(name, [collator._finish(name, runs) for collator, runs in forms], samples.rows)
+            name: self._field(name, [self._finish(*each) for each in forms], samples.rows)
             for name, forms in found.items()
         }
         batch = self._batch(samples, fields)
-        batch.source = [sets[turn.set][0] for turn in turns for _ in range(turn.start, turn.stop)]
-        if self._cameras:
-            rows, firsts = samples.rows if self._windowed else samples.rows[:, 0], self._catalog.set_first
-            sizes = {name: (batch[name].shape[-1], batch[name].shape[-2]) for name in found}
-            own = [
-                sets[number][1]._catalog.cameras_at(rows[start:stop] - firsts.item(number), sizes)
-                for number, start, stop in turns
-            ]
-            cameras = {name: np.concatenate([each[name] for each in own]) for name in own[0]}
-            for name, values in self._upload_cameras(cameras).items():
-                setattr(batch, name, values)
+        batch.source = [self._names[turn.set] for turn in turns for _ in range(turn.start, turn.stop)]
         return batch
 
+    def _cameras_at(self, rows: NDArray[np.int64], sizes: dict[str, tuple[int, int]]) -> Fields:
+        own = [
+            self._sets[number].catalog.cameras_at(rows[start:stop] - self.catalog.set_first[number], sizes)
+            for number, start, stop in self._turns(rows[:, 0] if self._windowed else rows)
+        ]
+        return {name: np.concatenate([each[name] for each in own]) for name in own[0]}
+
     def _set_by_set(self, samples: Samples, turns: list[_Turn]) -> list[Batch]:
-        parts, first, length = [], self._catalog.set_first, samples.rows.shape[1]
+        parts, first, length = [], self.catalog.set_first, samples.rows.shape[1]
         for number, start, stop in turns:
-            name, collator = self._sets[number]
+            name, collator = self._names[number], self._sets[number]
             frames = {
                 stream: (kept, places[start * length : stop * length])
                 for stream, (kept, places) in samples.frames.items()
-                if stream in collator._finishers
+                if stream in collator.finishers
             }
             own = samples.cut(slice(start, stop), frames)
             own.rows = own.rows - first.item(number)
-            for part in collator._parts(own):
+            for part in collator.parts(own):
                 part.source = [name] * len(part.file)
                 parts.append(part)
         for name, stream in self._streams.items():
             self._add_stream(parts, name, stream)
-        for part in parts if self._cameras else ():
+        for part in parts if self.cameras else ():
             self._add_cameras(part)
         return parts
 
@@ -146,7 +138,7 @@ class MixCollator(Collator):
 
     def _add_cameras(self, part: Batch) -> None:
         """What changes nothing: a pinhole, no motion, and a depth camera that is the image's own."""
-        frames, (height, width), cameras = part.img.shape[:-3], part.img.shape[-2:], self._cameras
+        frames, (height, width), cameras = part.img.shape[:-3], part.img.shape[-2:], self.cameras
 
         def each(values: Any) -> Tensor:
             dtype = np.bool_ if isinstance(values, bool) else np.float32
@@ -177,10 +169,3 @@ class MixCollator(Collator):
             scale = each([[x], [y], [1]])
             shift = each([[0, 0, (x - 1) / 2], [0, 0, (y - 1) / 2], [0, 0, 0]])
             part.depth_intrinsics = part.intrinsics * scale + shift
-
-
-def _fields(collator: Collator) -> object:
-    """Decides which fields its batches have."""
-    catalog = collator._catalog
-    cameras = catalog.intrinsics is None, catalog.poses is None, {*(catalog.lenses or ())}
-    return collator._finishers.keys(), collator._kinds, cameras
