@@ -164,18 +164,19 @@ def test_a_sets_paths_and_name_are_text(tmp_path, path):
 @pytest.mark.parametrize(
     ("keys", "told"),
     [
-        ("depth: {path: d, max: off}", "line 2: depth: max is false"),
+        ("depth: {path: d, max: off}", "max is false"),
         ("depth: {path: d, invalid: no}", "invalid is false"),
         ("depth: {path: d, units_per_meter: yes}", "units_per_meter is true"),
         ("depth: {path: d, channel: false}", "channel is false"),
-        ("transforms: [random_flip: true]", "random_flip: p is true"),
+        ("transforms: [random_flip: true]", "p is true"),
         ("transforms: [color_jitter: {brightness: true}]", "brightness is true"),
         ("stop_s: true", "stop_s is true"),
     ],
 )
-def test_true_and_false_are_no_numbers(tmp_path, keys, told):
-    with pytest.raises(ConfigError, match=f"{told}, but takes a number"):
-        load(tmp_path, f"img: rgb\n{keys}")
+def test_true_or_false_for_a_number_is_warned_of(tmp_path, caplog, keys, told):
+    load(tmp_path, f"img: rgb\n{keys}")
+    (warning,) = caplog.messages
+    assert warning.startswith(f"{told}, but takes a number, so it is read as {int('true' in told)}.")
 
 
 def test_false_is_no_chance(tmp_path):
