@@ -29,7 +29,7 @@ _READS = {
     Media.PNG: "PNG",
     Media.JPEG: "JPEG",
     Media.PICTURE: "other pictures",
-    Media.ARRAY: "EXR, PFM, NumPy",
+    Media.ARRAY: "EXR, NumPy",
     Media.VIDEO: "video",
     Media.RECORDING: "ROS bags, MCAP",
 }
