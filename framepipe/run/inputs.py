@@ -9,7 +9,7 @@ from framepipe.catalog.catalog import ABSENT, Catalog
 from framepipe.catalog.files.names import distinctive
 from framepipe.catalog.source import Media
 from framepipe.loader.pipeline import Pipeline
-from framepipe.run.samples import Samples
+from framepipe.run.samples import RunSamples
 from framepipe.run.stamps import Stamp, renewed, stamp_of, stamps_of, stamps_of_urls
 from framepipe.schedule.hashing import mix
 
@@ -20,7 +20,7 @@ Signatures = dict[str, NDArray[np.uint64]]
 class Inputs:
     """Numbers the files of all streams straight through."""
 
-    def __init__(self, pipeline: Pipeline, samples: Samples) -> None:
+    def __init__(self, pipeline: Pipeline, samples: RunSamples) -> None:
         self.pipeline, self.samples = pipeline, samples
         catalog = pipeline.catalog
         self.paths: list[str] = []

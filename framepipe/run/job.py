@@ -22,7 +22,7 @@ from framepipe.loader.pipeline import Pipeline
 from framepipe.process.chain import Chain
 from framepipe.run.inputs import Inputs
 from framepipe.run.merged import MergedFrames
-from framepipe.run.samples import Samples
+from framepipe.run.samples import RunSamples
 from framepipe.run.stamper import Stamper
 from framepipe.run.start import start
 from framepipe.run.targets import FileWork, JoinedWork, target_for
@@ -68,7 +68,7 @@ class Job:
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline, self.name = pipeline, uuid.uuid4().hex
-        self.samples = Samples(pipeline)
+        self.samples = RunSamples(pipeline)
         self._targets = [target_for(key, each, self.samples) for key, each in pipeline.config.output.items()]
         self._chain: Chain | None = None
         self._calibrated = False

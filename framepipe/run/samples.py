@@ -55,7 +55,7 @@ def _merge_options(config: Config) -> MergeWindows | None:
     return options
 
 
-class Samples:
+class RunSamples:
     """A window goes by its first frame; with `merge_windows`, each frame is a sample.
 
     Nothing here depends on the batch size or the number of workers.

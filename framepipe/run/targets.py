@@ -16,7 +16,7 @@ from framepipe.batch import Batch
 from framepipe.config.output import Output
 from framepipe.errors import OutputError
 from framepipe.run.record import Journal, Record
-from framepipe.run.samples import Samples
+from framepipe.run.samples import RunSamples
 from framepipe.write.atomic import explained, patiently
 from framepipe.write.choose import format_for, is_joined
 from framepipe.write.driver import Driver
@@ -27,12 +27,12 @@ from framepipe.write.segment_writer import Segment, SegmentWriter, join
 from framepipe.write.timeline import Timeline, make_timeline
 
 
-def target_for(key: str, output: Output, samples: Samples) -> "Target":
+def target_for(key: str, output: Output, samples: RunSamples) -> "Target":
     return (JoinedTarget if is_joined(output) else FileTarget)(key, output, samples)
 
 
 class Target(ABC):
-    def __init__(self, key: str, output: Output, samples: Samples) -> None:
+    def __init__(self, key: str, output: Output, samples: RunSamples) -> None:
         self.key, self.output, self._samples = key, output, samples
         self._format, self._pattern = format_for(key, output, samples.config), Pattern(output.path)
         self.record = Record(output.record_folder)

@@ -6,7 +6,7 @@ import pytest
 
 from framepipe.run import stamper, stamps
 from framepipe.run.inputs import Inputs
-from framepipe.run.samples import Samples
+from framepipe.run.samples import RunSamples
 from tests.run.scene import FRAMES, scene
 
 
@@ -26,7 +26,7 @@ def test_files_stamped_together_get_the_stamps_that_each_gets_alone(tmp_path, mo
 def test_each_file_is_stamped_once_with_the_first_sample_that_reads_it(img, ahead, monkeypatch):
     monkeypatch.setattr(stamper, "_SAMPLES_AHEAD", ahead), monkeypatch.setattr(stamper, "_FILES_A_TASK", 5)
     pipe = scene(img=img)
-    inputs, wanted, seen = Inputs(pipe, Samples(pipe)), np.r_[2:9, 15:FRAMES], set()
+    inputs, wanted, seen = Inputs(pipe, RunSamples(pipe)), np.r_[2:9, 15:FRAMES], set()
     with closing(stamper.Stamper(inputs, wanted)) as own:
         for batch in np.split(wanted, [1, 2, 9]):
             new = set(inputs.files_of(batch)) - seen
