@@ -6,10 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from framepipe.device.host_buffers import HOST_BUFFERS
 from framepipe.device.transfer import download, mark
 from framepipe.errors import OutputError
 from framepipe.write.packing import Packed, PackedSample
@@ -113,5 +115,10 @@ class Background:
 
 
 def _to_host(tensor: Tensor) -> Tensor:
-    # On the host a copy is needed too: the caller may change the batch as soon as it has it back.
-    return download(tensor) if tensor.is_cuda else tensor.clone(memory_format=torch.contiguous_format).cpu()
+    if tensor.is_cuda:
+        return download(tensor)
+    # The caller may change the batch as soon as it has it back. torch would copy on a team of threads,
+    # which then spin beside the encoders.
+    values = tensor.numpy(force=True)
+    np.copyto(copy := HOST_BUFFERS.empty(values.shape, values.dtype), values)
+    return torch.from_numpy(copy)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from framepipe import native
 from framepipe.catalog.depth_notes import RANGE_KEYS, UNIT_KEY
+from framepipe.device.host_buffers import HOST_BUFFERS
 
 _COLOUR_TYPES = {1: 0, 3: 2, 4: 6}
 NOTES_AT = 33
@@ -37,7 +38,7 @@ def range_note(ends: Sequence[float]) -> bytes:
 
 def encode_png(planes: NDArray[Any], notes: bytes = b"") -> bytes:
     """The file of `[C,H,W]` samples of 8 or 16 bits."""
-    rows = np.empty(planes.nbytes + planes.shape[1], np.uint8)
+    rows = HOST_BUFFERS.empty((planes.nbytes + planes.shape[1],))
     native.call("filter_png_rows", np.ascontiguousarray(planes), *planes.shape, planes.itemsize, rows)
     stream = memoryview(deflate.zlib_compress(rows.data, _LEVEL))
     parts: list[bytes | memoryview] = [png_header(planes.shape, planes.itemsize, notes)]
