@@ -224,6 +224,8 @@ class Video(Joinable):
             self._warn(f"'{settings.source}' has a pixel aspect of {aspect}, which ffv1 does not keep here.")
         if lossless:
             encoder = ffv1(picture)
+            if self.output.crf or self.output.preset:
+                self._warn(f"'{self.output.path}' is lossless ffv1, so its crf and preset have no effect.")
         elif nvenc:
             encoder = on_nvenc(self.output, settings.display.colour, self._gpu)
         else:
@@ -298,10 +300,13 @@ class Video(Joinable):
                 stream, rate = container.streams.video[0], Fraction(container.metadata["RATE"])
                 found = _kind(stream.codec_context), stream.codec_context.extradata
                 expected = expected or found
+                if found[0] != expected[0]:
+                    raise self._changed(expected[0], found[0])
                 if found != expected:
-                    raise self._changed(
-                        expected[0],
-                        found[0] if found[0] != expected[0] else "other colour tags or another encoder",
+                    raise OutputError(
+                        f"The parts of '{self.output.path}' have other colour tags or another encoder.",
+                        "For clips that differ, put {sequence} in the output's path. If the run was resumed,",
+                        "go on with the PyAV that began it, or start again with --overwrite.",
                     )
                 for packet in container.demux(stream):
                     if packet.size and packet.pts is not None:

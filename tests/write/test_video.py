@@ -261,6 +261,14 @@ def test_a_picture_of_an_hdr_source_keeps_its_tags(tmp_path):
             assert (context.color_primaries, context.color_trc) == tags
 
 
+@pytest.mark.parametrize("keys", [{"crf": 30}, {"preset": "slow"}])
+@pytest.mark.parametrize(("dtype", "codec"), [(torch.uint8, "ffv1"), (torch.int32, None)])
+def test_keys_that_a_lossless_video_does_not_take_are_warned_of(tmp_path, keys, dtype, codec):
+    output = {"path": tmp_path / "out.mkv", "codec": codec, **keys}
+    with pytest.warns(UserWarning, match="crf and preset have no effect"), Writer({"img": output}) as writer:
+        writer.write(Batch(torch.ones(1, 1, 32, 32, dtype=dtype), file=["a.png"]))
+
+
 @pytest.mark.parametrize(("name", "keys"), [("out.mp4", {}), ("out.mkv", {"codec": "ffv1"})])
 def test_segments_of_different_sizes_are_not_joined(tmp_path, name, keys):
     for number, side in enumerate((32, 32, 64, 64)):
