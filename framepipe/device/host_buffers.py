@@ -18,6 +18,8 @@ from numpy.typing import DTypeLike, NDArray
 _LEAST_BYTES = 1 << 20
 _SPARE = 1.25
 """How much larger a buffer may be than its use, and all buffers than the most that were in use at once."""
+_PERIOD = 512
+"""In buffers taken. A peak counts for up to two of these: a user may gather many batches just once."""
 
 
 class HostBuffers:
@@ -34,10 +36,10 @@ class HostBuffers:
             self._loops, self._stock = self._loops + 1, self._stock or _Stock()
 
     def loop_ended(self) -> None:
+        """Its batches may be dropped later, and the loops that go on may never ask for such buffers."""
         with self._lock:
             self._loops -= 1
-            if not self._loops:
-                self._stock = None
+            self._stock = _Stock() if self._loops else None
 
     def empty(self, shape: Sequence[int], dtype: DTypeLike = np.uint8) -> NDArray[Any]:
         """Its memory serves no one else until the array and all views of it are gone."""
@@ -48,7 +50,7 @@ class HostBuffers:
             buffer = stock.take(size)
         # Through a memoryview, so that every view has this array as its base, and not the buffer.
         array = np.frombuffer(buffer.data[:size], dtype)
-        weakref.finalize(array, _give_back, weakref.ref(stock), buffer)
+        weakref.finalize(array, _give_back, weakref.ref(stock), buffer).atexit = False
         return array.reshape(shape)
 
 
@@ -57,7 +59,7 @@ class _Stock:
         self.returned: deque[NDArray[np.uint8]] = deque()
         """Filled without a lock, since an array may die anywhere."""
         self._idle: list[NDArray[np.uint8]] = []  # the least recently used first
-        self._in_use = self._most_in_use = 0
+        self._taken = self._in_use = self._peak = self._earlier_peak = 0
 
     def take(self, size: int) -> NDArray[np.uint8]:
         while self.returned:
@@ -67,8 +69,11 @@ class _Stock:
         # A little over, so that a group of slightly larger files fits too.
         buffer = self._idle.pop(fitting[-1]) if fitting else np.empty(size + size // 16, np.uint8)
         self._in_use += len(buffer)
-        self._most_in_use = max(self._most_in_use, self._in_use)
-        excess = self._in_use + sum(map(len, self._idle)) - _SPARE * self._most_in_use
+        self._taken += 1
+        if not self._taken % _PERIOD:
+            self._earlier_peak, self._peak = self._peak, 0
+        self._peak = max(self._peak, self._in_use)
+        excess = self._in_use + sum(map(len, self._idle)) - _SPARE * max(self._peak, self._earlier_peak)
         while excess > 0:
             excess -= len(self._idle.pop(0))
         return buffer

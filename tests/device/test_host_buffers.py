@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -51,16 +53,36 @@ def test_any_sizes_keep_their_contents_in_little_more_than_is_used(buffers):
         assert allocated_mb() - before < 1.25**2 * most + 1
 
 
-def test_nothing_is_kept_after_the_last_loop(buffers):
-    buffers.loop_started()
+@pytest.mark.parametrize("other_loops", [0, 1])
+def test_nothing_of_a_loop_is_kept_after_it(buffers, other_loops):
+    for _ in range(other_loops):
+        buffers.loop_started()
     held = buffers.empty((10 * MB,))
     buffers.empty((20 * MB,))
-    buffers.loop_ended()
     assert allocated_mb() > 30
     buffers.loop_ended()
     assert 10 < allocated_mb() < 12
     del held
     assert allocated_mb() < 1
+
+
+def test_what_a_loop_needed_only_for_a_while_is_freed(buffers):
+    gathered = [buffers.empty((MB,)) for _ in range(50)]
+    del gathered
+    for _ in range(1100):
+        buffers.empty((MB,))
+    assert allocated_mb() < 3
+
+
+def test_an_exit_handler_finds_its_array_unchanged():
+    program = """
+import atexit
+atexit.register(lambda: print(buffers.empty(kept.shape).ctypes.data == kept.ctypes.data))
+from framepipe.device.host_buffers import HOST_BUFFERS as buffers
+buffers.loop_started()
+kept = buffers.empty((1 << 20,))
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "False\n"
 
 
 def test_batches_that_are_kept_stay_as_they_were(tmp_path):
