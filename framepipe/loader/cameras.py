@@ -25,16 +25,18 @@ class CameraUploader:
         built_in = takewhile(lambda step: not callable(step), config.transforms)
         self._unseen = {name for step in built_in if isinstance(step, str) for name in _USED_UP_BY[step]}
         """No user's code can reach these and change them, so batches may share them."""
-        self._last: object = None
-        self._kept: dict[str, Tensor] = {}
+        self._last: tuple[object, dict[str, Tensor]] = None, {}
+        """A key and its cameras, as one, since loops on several threads share this."""
 
     def __call__(self, fields: Fields) -> dict[str, Tensor]:
         stream = stream_handle(self._device) if self._device.type == "cuda" else None
         key = stream, [(name, values.shape, values.tobytes()) for name, values in fields.items()]
-        if key != self._last:
-            self._last, self._kept = key, {}
+        last, kept = self._last
+        if key != last:
+            self._last = key, {}
             return self._upload(fields)
-        kept = self._kept = self._kept or self._upload(fields)
+        kept = kept or self._upload(fields)
+        self._last = key, kept
         return {name: each if name in self._unseen else each.clone() for name, each in kept.items()}
 
     def _upload(self, fields: Fields) -> dict[str, Tensor]:
