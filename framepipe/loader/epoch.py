@@ -84,15 +84,18 @@ class Epoch:
             self._ahead.runs_on_this_thread()
             or not self._ahead.stop(0 if interrupts else patience_s)
             or interrupts
+            or not self._in_use.acquire(timeout=patience_s or -1)
         ):
             threading.Thread(target=self.close, name="framepipe-close").start()
             return
-        with self._in_use:
+        try:
             if self._open:
                 self._open = False
                 self._ahead.discard()
                 _running.discard(self)
                 self.resources.loop_ended(self._complete)
+        finally:
+            self._in_use.release()
 
     def _wait_for(self, start: int, stop: int) -> Samples | None:
         if self.resources.pid != os.getpid():
@@ -172,8 +175,8 @@ def plan_of(samples: list[int], batch_size: int, epoch: int) -> Plan:
 
 
 @atexit.register
-def close_loops(resources: Resources | None = None) -> None:
+def close_loops(resources: Resources | None = None, patience_s: float | None = None) -> None:
     """Stop one pipeline's loops, or all: a thread that still decodes would crash the interpreter's exit."""
     for epoch in list(_running):
         if resources in (None, epoch.resources):
-            epoch.close()
+            epoch.close(patience_s)

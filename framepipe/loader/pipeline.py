@@ -22,6 +22,8 @@ from framepipe.schedule.ranks import worker
 from framepipe.schedule.sampler import sample_number
 from framepipe.schedule.schedule import Schedule
 
+_CLOSE_PATIENCE_S = 10.0  # a signal's handler may have interrupted the holder of a lock that the threads need
+
 
 class NoSuchSampleError(ConfigError, IndexError):
     """A sample was asked for that does not exist."""
@@ -161,7 +163,7 @@ class Pipeline:
         """Stop any loop, and release the decoders and the cache. A later loop starts them again."""
         resources, self._started = self._started, None
         if resources is not None:
-            close_loops(resources)
+            close_loops(resources, _CLOSE_PATIENCE_S)
             resources.close()
 
     @property

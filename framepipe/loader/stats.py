@@ -10,7 +10,7 @@ from typing import Any
 class Stats:
     """Totals since the pipeline was made. Workers and the consumer add to them at once."""
 
-    _lock = threading.Lock()
+    _lock = threading.RLock()  # a signal's handler may ask for a report
 
     def __init__(self) -> None:
         self._frames: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -53,4 +53,4 @@ class Stats:
 
 
 if hasattr(os, "register_at_fork"):  # a thread that the fork lacks may have held it
-    os.register_at_fork(after_in_child=lambda: setattr(Stats, "_lock", threading.Lock()))
+    os.register_at_fork(after_in_child=lambda: setattr(Stats, "_lock", threading.RLock()))

@@ -183,6 +183,28 @@ except framepipe.Error as error:
     assert "closed during this loop" in run.stdout
 
 
+def test_a_signal_handler_may_count_and_close_while_a_lock_of_all_pipelines_is_held(sample_media):
+    program = f"""{IN_A_LOOP}
+from framepipe.loader import pipeline, stats
+pipeline._CLOSE_PATIENCE_S, counting, held = 0.01, threading.Event(), threading.Event()
+next(batches := iter(pipe))
+def count(*arguments, count=stats.Stats.count):
+    counting.set(), held.wait(), count(*arguments)
+stats.Stats.count = count
+threading.Thread(target=list, args=[batches]).start()
+threading.excepthook = lambda failure: None
+signal.signal(signal.SIGTERM, lambda *_: (pipe.stats(), pipe.close()))
+counting.wait()
+with stats.Stats._lock:
+    held.set()
+    signal.raise_signal(signal.SIGTERM)
+"""
+    run = subprocess.run(
+        [sys.executable, "-c", program, sample_media / "rgb"], capture_output=True, text=True
+    )
+    assert (run.returncode, run.stderr) == (0, "")
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 def test_a_fork_goes_on_though_a_thread_was_counting(sample_media):
     program = f"""{IN_A_LOOP}
