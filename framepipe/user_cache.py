@@ -1,13 +1,26 @@
-"""Things worth keeping between runs that can always be made again: compiled kernels, video indexes."""
+"""Things worth keeping between runs that can always be made again: compiled kernels, files' indexes."""
 
 import contextlib
 import hashlib
+import io
+import json
 import os
 import sys
+import threading
 import uuid
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+_T = TypeVar("_T")
+Arrays = list[NDArray[Any]]
 
 _DIGEST_BYTES = 32
+# np.load parses its header with `ast`, which on Python 3.11 can raise SystemError in two threads at once.
+_parsing = threading.Lock()
 
 
 def folder() -> Path:
@@ -39,6 +52,32 @@ def store(kind: str, key: str, data: bytes) -> None:
     except OSError:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def index(
+    kind: str,
+    key: str,
+    state: list[int | str],
+    *,
+    scan: Callable[[], _T],
+    pack: Callable[[_T], tuple[Any, Arrays]],
+    unpack: Callable[[Any, Arrays], _T],
+) -> _T:
+    """A file's index, scanned unless one is kept for this `state`. It packs into JSON values and arrays."""
+    stored = io.BytesIO(load(kind, key) or b"")
+    with contextlib.suppress(ValueError, TypeError, KeyError, EOFError):
+        stored_state, values, count = json.loads(stored.readline())
+        if stored_state == state:
+            with _parsing:
+                arrays = [np.load(stored, allow_pickle=False) for _ in range(count)]
+            return unpack(values, arrays)
+    values, arrays = pack(scanned := scan())
+    out = io.BytesIO()
+    out.write(json.dumps([state, values, len(arrays)]).encode() + b"\n")
+    for array in arrays:
+        np.save(out, array, allow_pickle=False)
+    store(kind, key, out.getvalue())
+    return scanned
 
 
 def _path(kind: str, key: str) -> Path:

@@ -1,11 +1,8 @@
 """The indexes of recordings, made once and kept in the user's cache."""
 
 import functools
-import io
-import json
 import threading
-
-import numpy as np
+from typing import Any
 
 from framepipe import extras, storage, user_cache
 from framepipe.catalog.recording.container import DAMAGE, Channel
@@ -13,7 +10,7 @@ from framepipe.catalog.recording.index import Recording, Topic, scan
 from framepipe.errors import DecodeError
 from framepipe.storage.store import Status
 
-_VERSION = 2
+_VERSION = 3
 _KEPT_IN_MEMORY = 64
 _LOCK = threading.Lock()
 
@@ -31,39 +28,28 @@ def load_recording(path: str) -> Recording:
 @functools.lru_cache(_KEPT_IN_MEMORY)
 def _load(path: str, status: Status) -> Recording:
     extras.require("ros", path)
-    key, state = f"{_VERSION} {storage.resolve(path)}", [status.size, status.version]
-    recording = _parse(user_cache.load("recordings", key), state, path)
-    if recording is None:
-        recording = scan(path)
-        user_cache.store("recordings", key, _serialise(recording, state))
-    return recording
-
-
-def _serialise(recording: Recording, state: object) -> bytes:
-    topics = [
-        (each.channel, each.encoding, each.frame_id, each.stamped) for each in recording.topics.values()
-    ]
-    notes = [(channel, message.hex()) for channel, message in recording.notes]
-    out = io.BytesIO()
-    out.write(json.dumps([state, topics, notes, recording.warnings]).encode() + b"\n")
-    for topic in recording.topics.values():
-        np.save(out, topic.table, allow_pickle=False)
-    return out.getvalue()
-
-
-def _parse(data: bytes | None, state: object, path: str) -> Recording | None:
-    if data is None:
-        return None
-    stored = io.BytesIO(data)
-    stored_state, topics, notes, warnings = json.loads(stored.readline())
-    if stored_state != state:
-        return None
-    return Recording(
-        path,
-        {
-            channel[0]: Topic(Channel(*channel), encoding, frame_id, stamped, np.load(stored))
-            for channel, encoding, frame_id, stamped in topics
-        },
-        [(Channel(*channel), bytes.fromhex(message)) for channel, message in notes],
-        warnings,
+    return user_cache.index(
+        "recordings",
+        f"{_VERSION} {storage.resolve(path)}",
+        [status.size, status.version],
+        scan=lambda: scan(path),
+        pack=_pack,
+        unpack=functools.partial(_unpack, path),
     )
+
+
+def _pack(recording: Recording) -> tuple[Any, user_cache.Arrays]:
+    topics = recording.topics.values()
+    described = [(each.channel, each.encoding, each.frame_id, each.stamped) for each in topics]
+    notes = [(channel, message.hex()) for channel, message in recording.notes]
+    return [described, notes, recording.warnings], [each.table for each in topics]
+
+
+def _unpack(path: str, packed: Any, tables: user_cache.Arrays) -> Recording:
+    described, notes, warnings = packed
+    topics = {
+        channel[0]: Topic(Channel(*channel), encoding, frame_id, stamped, table)
+        for (channel, encoding, frame_id, stamped), table in zip(described, tables, strict=True)
+    }
+    notes = [(Channel(*channel), bytes.fromhex(message)) for channel, message in notes]
+    return Recording(path, topics, notes, warnings)

@@ -1,12 +1,11 @@
 """Video indexes, made once and kept in the user's cache."""
 
-import io
-import json
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import fields
+from typing import Any
 
 import av
 import numpy as np
@@ -18,27 +17,24 @@ from framepipe.catalog.video.scan import scan
 from framepipe.errors import DecodeError
 from framepipe.pixel_meaning import Hdr
 
-_VERSION = 2
+_VERSION = 3
 _THREADS = 4
-# np.load parses its header with `ast`, which on Python 3.11 can raise SystemError in two threads at once.
-_parsing = threading.Lock()
 
 
 def load_index(path: str, track: int | str | None) -> VideoIndex:
     """The index of a track, from the user's cache unless the file has changed."""
     try:
         status = storage.stat(path)
-        state = [status.size, status.version, av.__version__]
-        key = f"{_VERSION} {track!r} {storage.resolve(path)}"
-        stored = user_cache.load("videos", key)
-        with _parsing:
-            index = _parse(stored, state)
-        if index is None:
-            index = scan(path, track)
-            user_cache.store("videos", key, _serialise(index, state))
+        return user_cache.index(
+            "videos",
+            f"{_VERSION} {track!r} {storage.resolve(path)}",
+            [status.size, status.version, av.__version__],
+            scan=lambda: scan(path, track),
+            pack=_pack,
+            unpack=_unpack,
+        )
     except OSError as error:
         raise DecodeError(f"{path} cannot be read: {error.strerror}.") from None
-    return index
 
 
 Indexes = dict[tuple[str, int | str | None], Future[VideoIndex]]
@@ -86,25 +82,15 @@ class Renewed(Mapping[int, VideoIndex]):
         return len(self._earlier)
 
 
-def _serialise(index: VideoIndex, state: object) -> bytes:
+def _pack(index: VideoIndex) -> tuple[Any, user_cache.Arrays]:
     values = {field.name: getattr(index, field.name) for field in fields(index)}
     arrays = {name: values.pop(name) for name in list(values) if isinstance(values[name], np.ndarray)}
-    values["extradata"] = index.extradata.hex()
-    out = io.BytesIO()
-    out.write(json.dumps([state, values, list(arrays)]).encode() + b"\n")
-    for array in arrays.values():
-        np.save(out, array, allow_pickle=False)
-    return out.getvalue()
+    return [values | {"extradata": index.extradata.hex()}, list(arrays)], list(arrays.values())
 
 
-def _parse(data: bytes | None, state: object) -> VideoIndex | None:
-    stored = io.BytesIO(data or b"")
-    try:
-        stored_state, values, arrays = json.loads(stored.readline())
-        if stored_state != state:
-            return None
-        values["extradata"] = bytes.fromhex(values["extradata"])
-        values["hdr"] = values["hdr"] and Hdr(*values["hdr"])
-        return VideoIndex(**values, **{name: np.load(stored, allow_pickle=False) for name in arrays})
-    except (ValueError, TypeError, KeyError, EOFError):
-        return None
+def _unpack(packed: Any, arrays: user_cache.Arrays) -> VideoIndex:
+    values, names = packed
+    values["extradata"] = bytes.fromhex(values["extradata"])
+    values["hdr"] = values["hdr"] and Hdr(*values["hdr"])
+    values.update(zip(names, arrays, strict=True))
+    return VideoIndex(**values)

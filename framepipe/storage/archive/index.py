@@ -1,13 +1,12 @@
 """An archive's folders, links and members, made once and kept in the user's cache."""
 
-import json
 import logging
 import posixpath
 import struct
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import IO, cast
+from typing import IO, Any, cast
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from framepipe.storage.archive import tar_file, zip_file
 from framepipe.storage.archive.member import ROW, Entry, Member, Method
 from framepipe.storage.store import Status, Store, StoreError
 
-_VERSION = 1
+_VERSION = 2
 _MOST_LINKS = 40  # in one path, as on Linux
 _log = logging.getLogger("framepipe")
 
@@ -59,15 +58,18 @@ class Index:
 
 def load_index(store: Store, path: str, status: Status) -> Index:
     """From the user's cache, unless the archive has changed."""
-    key, state = f"{_VERSION} {store.resolve(path)}", [status.size, status.version]
-    index = _parse(user_cache.load("archives", key), state)
-    if index is None:
+
+    def scan() -> Index:
         try:
             with store.open(path) as file:
-                index = _scan(cast(IO[bytes], file), path, status.size)
+                return _scan(cast(IO[bytes], file), path, status.size)
         except OSError as error:  # even a missing file says nothing of its members
             raise StoreError(error.strerror or str(error)) from None
-        user_cache.store("archives", key, _serialise(index, state))
+
+    key = f"{_VERSION} {store.resolve(path)}"
+    index = user_cache.index(
+        "archives", key, [status.size, status.version], scan=scan, pack=_pack, unpack=_unpack
+    )
     if index.outside:
         _log.warning(
             "'%s' has names that lead out of it. Left out: %s", path, ", ".join(map(repr, index.outside[:5]))
@@ -128,19 +130,13 @@ def _add_folder(index: Index, name: str) -> None:
         index.folders.setdefault(parent, []).append(last)
 
 
-def _serialise(index: Index, state: object) -> bytes:
+def _pack(index: Index) -> tuple[Any, user_cache.Arrays]:
     names = {folder: list(files) for folder, files in index.files.items()}
     rows = b"".join(row for files in index.files.values() for row in files.values())
-    return json.dumps([state, names, index.folders, index.links, index.outside]).encode() + b"\n" + rows
+    return [names, index.folders, index.links, index.outside], [np.frombuffer(rows, f"V{ROW.itemsize}")]
 
 
-def _parse(data: bytes | None, state: object) -> Index | None:
-    if data is None:
-        return None
-    text, _, table = data.partition(b"\n")
-    stored_state, names, *rest = json.loads(text)
-    if stored_state != state:
-        return None
-    rows = iter(np.frombuffer(table, f"V{ROW.itemsize}").tolist())
+def _unpack(packed: Any, arrays: user_cache.Arrays) -> Index:
+    (names, *rest), rows = packed, iter(arrays[0].tolist())
     files = {folder: dict(zip(each, islice(rows, len(each)), strict=True)) for folder, each in names.items()}
     return Index(files, *rest)
