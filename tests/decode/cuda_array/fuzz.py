@@ -6,16 +6,12 @@ On the host the kernels run under AddressSanitizer, which the process must have 
 `tests.host_cuda.sanitizer_environment`.
 """
 
-import argparse
-import json
-import sys
 from collections import Counter
 
 import numpy as np
-import torch
 
 from tests.decode.cuda_array.run import MAKERS, decode, decoder_on, on_host
-from tests.decode.cuda_png.fuzz import mutated
+from tests.decode.cuda_png.fuzz import main, mutated
 
 
 def damaged(rng, data):
@@ -45,10 +41,4 @@ def fuzz(decoder, seed, count, group):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--files", type=int, default=1000)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    decoder = decoder_on(torch.device("cpu" if options.device == "cpu" else "cuda:0"), sanitize=True)
-    json.dump(fuzz(decoder, options.seed, options.files, group=5), sys.stdout)
+    main(__doc__, fuzz, decoder_on, host_group=5, gpu_group=5)

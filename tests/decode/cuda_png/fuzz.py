@@ -96,13 +96,17 @@ def judge(data, outcome):
     raise AssertionError(f"a sound file was refused: {outcome}")
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(description, fuzz, decoder_on, *, host_group, gpu_group):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--files", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    on_host = options.device == "cpu"
-    decoder = decoder_on(torch.device("cpu" if on_host else "cuda:0"), sanitize=True)
+    device, group = ("cpu", host_group) if options.device == "cpu" else ("cuda:0", gpu_group)
+    decoder = decoder_on(torch.device(device), sanitize=True)
+    print(json.dumps(fuzz(decoder, options.seed, options.files, group), indent=1))
+
+
+if __name__ == "__main__":
     # One file at a time on the host, so that the sanitizer guards both ends of each buffer.
-    print(json.dumps(fuzz(decoder, options.seed, options.files, group=1 if on_host else 50), indent=1))
+    main(__doc__, fuzz, decoder_on, host_group=1, gpu_group=50)
