@@ -120,15 +120,15 @@ class MixCollator(Collator):
 
     def _add_stream(self, parts: list[Batch], name: str, stream: Stream) -> None:
         """Zeros, all invalid, shaped as the stream is beside other images of that size."""
-        lacking = [
-            part for part in parts if (part.depth if name == "depth" else part.extra.get(name)) is None
-        ]
-        for part in lacking if name != "img" else ():
+        own = [part[name] if name in ("img", "depth") else part.extra.get(name) for part in parts]
+        beside = {
+            part.img.shape[-2:]: each for part, each in zip(parts, own, strict=True) if each is not None
+        }
+        for part in [part for part, each in zip(parts, own, strict=True) if each is None]:
             *frames, _, height, width = part.img.shape
             dtype = getattr(torch, stream.dtype or _USUAL_DTYPES[stream.kind])
-            for other in parts:
-                if other not in lacking and other.img.shape[-2:] == part.img.shape[-2:]:
-                    (height, width), dtype = other[name].shape[-2:], other[name].dtype
+            if (other := beside.get(part.img.shape[-2:])) is not None:
+                (height, width), dtype = other.shape[-2:], other.dtype
             values = part.img.new_zeros((*frames, _CHANNELS[stream.kind], height, width), dtype=dtype)
             valid = part.img.new_zeros((*frames, 1, height, width), dtype=torch.bool)
             if name == "depth":

@@ -154,7 +154,7 @@ class Epoch:
     def _stand_in(self, after: int, count: int) -> Samples:
         total = self._schedule.samples
         # Damage comes in runs, so the tries spread out.
-        for distance in [*(1 << power for power in range(total.bit_length())), *range(total)]:
+        for distance in itertools.chain((1 << power for power in range(total.bit_length())), range(total)):
             plan = plan_of([(after + distance) % total], 1, self._plan.epoch)
             with Epoch(self.resources, self._schedule, plan, lone=True) as epoch:
                 try:
