@@ -8,6 +8,7 @@ from torch import Tensor
 from framepipe.config.transforms import ColorJitter, Normalize
 from framepipe.convert.walk import Constants
 from framepipe.device.transfer import upload
+from framepipe.errors import ConfigError
 from framepipe.transforms.canvas import Canvas
 
 _LUMA = (0.299, 0.587, 0.114)
@@ -40,6 +41,11 @@ def jitter(canvas: Canvas, how: ColorJitter, draws: NDArray[np.float64]) -> None
     on_device = upload(torch.from_numpy(amounts.astype(np.float32)), canvas.batch.img.device)
     for name in canvas.images:
         frames = canvas.pixels(name)
+        if frames.shape[-3] != 3 and (how.contrast or how.saturation or how.hue):
+            raise ConfigError(
+                f"color_jitter needs 3 channels, but {name} has {frames.shape[-3]} by then.",
+                "Put it before the transform that changes them.",
+            )
         brightness, contrast, saturation, hue = on_device.view(4, -1, *[1] * (frames.ndim - 1))
         rgb = _unit(frames)
         if how.brightness:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from framepipe.batch import FIELDS, Batch
-from framepipe.errors import DecodeError
+from framepipe.errors import ConfigError, DecodeError
 
 _MAY_DIFFER = ("depth_kinds", "hdr")
 """Between the sets of a mix."""
@@ -58,6 +58,12 @@ def _joined(name: str, parts: list[Batch], get: Callable[[Batch, str], Any]) -> 
     if not isinstance(first, Tensor) or not first.ndim:
         return first
     for part, value in zip(parts, values, strict=True):
+        if value.shape[1:] != first.shape[1:] and _size(value) == _size(first):
+            raise ConfigError(
+                f"The transforms left {name} as {list(first.shape[1:])} for '{first_file(parts[0])}', "
+                f"but as {list(value.shape[1:])} for '{first_file(part)}'.",
+                "Give all samples the same channels, as with Grayscale(3), or set batch_size: 1",
+            )
         if value.shape[1:] != first.shape[1:]:
             raise DecodeError(
                 f"The {name} frames of one batch differ in size: {_size(first)} for "

@@ -129,6 +129,13 @@ def test_moving_is_refused_where_something_could_not_follow():
         transform([v2.GaussianBlur(99)], labelled(CPU))
 
 
+def test_a_change_of_channels_is_named_where_it_gets_in_the_way():
+    with pytest.raises(ConfigError, match="needs 3 channels, but img has 1"):
+        transform([v2.Grayscale(), v2.ColorJitter(contrast=0.2)], labelled(CPU))
+    with pytest.raises(ConfigError, match=r"left img as \[[13], 12, 16\].*but as \[[13], 12, 16\]"):
+        transform([v2.RandomApply([v2.Grayscale()])], labelled(CPU, (32,)))
+
+
 class Darker(v2.Transform):
     def transform(self, frames, params):
         return frames // 2
