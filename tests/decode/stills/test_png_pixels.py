@@ -178,11 +178,11 @@ def test_scratch_is_the_files_and_one_frame(tmp_path):
         for number in range(16)
     ]
     decoder, asked = OpenCv(torch.device("cpu"), 1), request(paths)
-    tracemalloc.start()  # it sees NumPy's and Python's memory, and not the block's
+    tracemalloc.start()
     try:
         frames = list(decoder.decode(asked))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
     assert [samples(frame).max() for frame in frames] == [0] * 16
-    assert 1 << 20 < peak < 2 << 20
+    assert 1 << 20 < peak - frames[0].block.nbytes < 2 << 20
