@@ -136,7 +136,9 @@ class SourceReader:
             count = next(
                 (n for n, each in enumerate(span.files[at : at + count]) if each not in own_files), count
             )
-        read = self._read_slots(span, range(at, self._end_of_kind(span, at, at + count)), allowed.bytes // 2)
+        # Files are charged only as their tasks start, and stay until the last of those ends.
+        most = allowed.bytes // (8 if stills_on_host else 2)
+        read = self._read_slots(span, range(at, self._end_of_kind(span, at, at + count)), most)
         if (self._part.frame_bytes, self._part.file_bytes) != expected:
             input.frame_bytes, input.file_bytes = self._part.frame_bytes, self._part.file_bytes
             allowed = self._allot(decoder, video)
