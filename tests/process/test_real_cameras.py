@@ -119,7 +119,7 @@ def test_memory_does_not_grow_with_the_frames():
     assert peak(100) < 1.2 * peak(10)
     vertices["xyz"][0] = 1e10
     with pytest.raises(OutputError, match=r"(?s)1e\+10 from the origin.*far"):
-        peak(1)
+        Voxels(0.01).add_vertices(vertices)
 
 
 def test_tum_at_five_millimetres(data, tmp_path):
