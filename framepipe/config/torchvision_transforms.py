@@ -1,6 +1,7 @@
 """What each of torchvision's transforms does, and which of ours equals it. This never imports torchvision."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -33,8 +34,8 @@ def unpacked(transform: Any) -> Iterator[Any]:
     name = type(transform).__name__
     if not is_torchvision(transform):
         yield transform
-    elif name == "Compose":
-        for inner in transform.transforms:
+    elif name == "Compose" or (name == "Sequential" and _held(transform)):
+        for inner in _held(transform):
             yield from unpacked(inner)
     elif name not in _NO_EFFECT:
         yield transform
@@ -89,9 +90,16 @@ def _is_theirs(transform: object) -> bool:
     return owner.__module__.startswith("torchvision.transforms")
 
 
+def _held(transform: Any) -> list[Any]:
+    """What a container holds. torchvision's manual offers torch's `Sequential` in place of `Compose`."""
+    if (type(transform).__module__, type(transform).__name__) == ("torch.nn.modules.container", "Sequential"):
+        return list(transform)
+    return list(getattr(transform, "transforms", ())) if _is_theirs(transform) else []
+
+
 def _leaves(transform: Any) -> Iterator[Any]:
-    if _is_theirs(transform) and hasattr(transform, "transforms"):
-        for inner in transform.transforms:
+    if held := _held(transform):
+        for inner in held:
             yield from _leaves(inner)
     else:
         yield transform
@@ -100,6 +108,12 @@ def _leaves(transform: Any) -> Iterator[Any]:
 def _effect(transform: object) -> Effect:
     name, module = type(transform).__name__, type(transform).__module__
     if module.startswith("torchvision.transforms.v2"):
+        dtype = str(getattr(transform, "dtype", "")).removeprefix("torch.")
+        if re.search(r"int(16|32|64)|\bint8", dtype) and getattr(transform, "scale", True):
+            raise ValueError(
+                f"this {name} scales to the whole range of {dtype}, but later transforms take "
+                "whole numbers as 0 to 255; scale to a float type"
+            )
         if name in _COLOUR | _GEOMETRY:
             return "colour" if name in _COLOUR else "geometry"
         if name in _POLICIES:

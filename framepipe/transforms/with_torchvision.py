@@ -69,9 +69,12 @@ class TorchvisionStep:
         torch.default_generator.manual_seed(seed)
         if frames.is_cuda:
             torch.cuda.default_generators[frames.device.index].manual_seed(seed)
+        # torchvision makes its grids in the frames' type, and 16 bits cannot tell pixels apart.
+        narrow = self._moves and frames.dtype in (torch.float16, torch.bfloat16)
         try:
             with torch.autocast(frames.device.type, enabled=False):
-                result: Tensor = self._transform(Image(frames)).as_subclass(Tensor)
+                given = Image(frames.float() if narrow else frames)
+                result: Tensor = self._transform(given).as_subclass(Tensor)
         except torch.cuda.OutOfMemoryError:
             raise
         except (RuntimeError, TypeError, ValueError) as error:
@@ -79,7 +82,7 @@ class TorchvisionStep:
                 f"torchvision's {self._name} failed on {frames.dtype} frames of {list(frames.shape)} "
                 f"on {frames.device}: {error}"
             ) from error
-        return result
+        return result.to(frames.dtype) if narrow else result
 
     def _check_all_can_follow(self, batch: Batch, fields: dict[str, Tensor]) -> None:
         stuck = [name for name in ("intrinsics", "pose", "depth_intrinsics") if batch[name] is not None]

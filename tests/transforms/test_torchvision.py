@@ -113,6 +113,15 @@ def test_others_that_move_pixels_move_every_stream_alike(device, moving):
     assert batch.valid.sum((2, 3, 4)).min() > 150 and len(batch.depth.unique(dim=0)) > 1
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_narrow_floats_move_as_wide_ones_do(device, dtype):
+    wide, narrow = without_camera(device), without_camera(device)
+    narrow.img = (narrow.img / 255).to(dtype)
+    wide.img = narrow.img.float()
+    turn = [v2.RandomRotation(30)]
+    assert torch.equal(transform(turn, narrow).img, transform(turn, wide).img.to(dtype))
+
+
 def test_moving_is_refused_where_something_could_not_follow():
     turn = v2.RandomRotation(10)
     with pytest.raises(ConfigError, match=r"(?s)RandomRotation.*intrinsics cannot.*'intrinsics': None"):
@@ -146,6 +155,8 @@ class Darker(v2.Transform):
     [
         (v2.RandAugment(), "depth could not follow"),
         (v2.MixUp(num_classes=2), "MixUp would do"),
+        (v2.ToDtype(torch.uint16, scale=True), "whole range of uint16.*a float type"),
+        (v2.ConvertImageDtype(torch.int32), "whole range of int32"),
         (Darker(), "Darker would do"),
         (v1.Compose([v1.Resize(4)]), "take it from torchvision.transforms.v2"),
         (v2.RandomOrder([v2.Pad(1), v2.RandomInvert()]), "both changes colour and moves pixels"),
@@ -155,6 +166,11 @@ class Darker(v2.Transform):
 def test_the_rest_is_refused_and_never_ignored(refused, message):
     with pytest.raises(ValueError, match=message):
         steps([refused])
+
+
+def test_a_sequential_is_a_compose():
+    held = [v2.RandomHorizontalFlip(), v2.RandomRotation(20)]
+    assert steps([torch.nn.Sequential(*held)]) == steps(torch.nn.Sequential(*held)) == steps(held)
 
 
 def test_callables_in_a_compose_get_a_batch():
