@@ -1,4 +1,4 @@
-"""The packages that only some inputs need."""
+"""The packages that only some inputs and features need."""
 
 from importlib.util import find_spec
 
@@ -9,8 +9,10 @@ EXTRAS = {
     "hdf5": ("HDF5 files", ("h5py",)),
     "ros": ("ROS bags and MCAP", ("rosbags", "lz4", "apsw")),
     "models": ("depth models", ("transformers", "torchvision", "PIL")),
+    "torchvision": ("torchvision's transforms", ("torchvision",)),
+    "ray": ("runs on Ray", ("ray",)),
 }
-"""What each extra reads, and the modules that it brings."""
+"""What each extra is for, and the modules that it brings."""
 
 
 class MissingExtraError(ConfigError):

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from framepipe.errors import ConfigError, DecodeError, DeviceError, Error
+from framepipe.extras import install_command
 from framepipe.run.job import Advance, Job, Report
 
 _RETRIES = 3
@@ -31,7 +32,7 @@ def connected(address: str | None) -> Iterator[None]:
         try:
             import ray
         except ImportError:
-            raise ConfigError("--ray needs Ray, which is not installed.", "pip install ray") from None
+            raise ConfigError("--ray needs Ray, which is not installed.", install_command("ray")) from None
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
             if address is None:
