@@ -194,7 +194,8 @@ def write_stills(folder, suffix, frames, *settings):
 def write_video(path, codec, frames, options):
     with av.open(str(path), "w", options={"fflags": "+bitexact"}) as container:
         stream = container.add_stream(codec, rate=RATE, options=options)
-        stream.width, stream.height, stream.pix_fmt = WIDTH, HEIGHT, frames[0].format.name
+        context = stream.codec_context
+        context.width, context.height, context.pix_fmt = WIDTH, HEIGHT, frames[0].format.name
         for frame in [*frames, None]:
             container.mux(stream.encode(frame))
 

@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -37,6 +38,10 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("nvrtc") and not torch.version.cuda:
+        pytest.skip("NVRTC comes with CUDA builds of PyTorch")
+    if item.get_closest_marker("sanitized") and not (sys.platform == "linux" and shutil.which("g++")):
+        pytest.skip("the sanitizers need GCC on Linux")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -138,7 +138,7 @@ def _example(media: Media, folder: Path) -> Path:
     elif media == Media.VIDEO:
         with av.open(str(path), "w") as container:
             stream = container.add_stream("h264", rate=30)
-            stream.width = stream.height = _SIDE
+            stream.codec_context.width = stream.codec_context.height = _SIDE
             for frame in (av.VideoFrame.from_ndarray(picture, "rgb24"), None):
                 container.mux(stream.encode(frame))
     else:

@@ -124,7 +124,8 @@ def _first_picture(source: InputContainer, stream: av.VideoStream) -> av.VideoFr
     for packet in chain(islice(packets_of(source, [stream]), _MOST_PACKETS), [None]):
         with suppress(av.FFmpegError):
             if pictures := stream.codec_context.decode(packet):
-                return pictures[0]
+                first: av.VideoFrame = pictures[0]
+                return first
     return None
 
 

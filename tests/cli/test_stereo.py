@@ -17,7 +17,7 @@ def clip(path, width=64, height=48, frames=10):
     Path(path).parent.mkdir(exist_ok=True)
     with av.open(str(path), "w") as container:
         video, audio = container.add_stream("libx264", rate=10), container.add_stream("aac", rate=8000)
-        video.width, video.height = width, height
+        video.codec_context.width, video.codec_context.height = width, height
         for pixels in np.random.default_rng(0).integers(0, 256, (frames, height, width, 3), np.uint8):
             container.mux(video.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         sound = av.AudioFrame.from_ndarray(np.zeros((1, 800 * frames), np.float32), "fltp", "mono")

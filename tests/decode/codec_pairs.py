@@ -82,9 +82,10 @@ def write(path, encoder, pix_fmt):
     try:
         with av.open(data, "w", format=MUXERS[path.suffix[1:]]) as container:
             stream = container.add_stream(encoder, 25, options={"g": "5", **_OPTIONS.get(encoder, {})})
-            stream.width, stream.height = size
-            stream.pix_fmt = "yuv420p" if encoder == "dvvideo" else pix_fmt
-            stream.codec_context.thread_count = 1
+            context = stream.codec_context
+            context.width, context.height = size
+            context.pix_fmt = "yuv420p" if encoder == "dvvideo" else pix_fmt
+            context.thread_count = 1
             container.start_encoding()
             for number, picture in enumerate(pictures(pix_fmt, size)):
                 picture.pts, picture.time_base = number, Fraction(1, 25)

@@ -1,6 +1,5 @@
 """The tests of the C code again, on a build with AddressSanitizer and UBSan."""
 
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -29,7 +28,7 @@ sys.exit(pytest.main(sys.argv[2:]))
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("g++"), reason="needs GCC on Linux")
+@pytest.mark.sanitized
 def test_the_c_code_is_clean(tmp_path):
     library, sources = tmp_path / "sanitized.so", sorted(native.LIBRARY.parent.glob("*.c"))
     flags = ["-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-pthread", *SANITIZE]

@@ -206,7 +206,8 @@ def _clip(path, frames):
     path.parent.mkdir(parents=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream("ffv1", rate=25)
-        stream.width, stream.height, stream.pix_fmt = 16, 16, "yuv420p"
+        context = stream.codec_context
+        context.width, context.height, context.pix_fmt = 16, 16, "yuv420p"
         for planes in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, "yuv420p")))
         container.mux(stream.encode())

@@ -126,7 +126,8 @@ def _write_project(folder):
     (folder / "depth").mkdir(parents=True)
     with av.open(str(folder / "rgb.mp4"), "w") as container:
         stream = container.add_stream("libx264", rate=25, options={"g": "4", "bf": "2"})
-        stream.width, stream.height, stream.pix_fmt = 32, 24, "yuv420p"
+        context = stream.codec_context
+        context.width, context.height, context.pix_fmt = 32, 24, "yuv420p"
         for number in range(FRAMES):
             img, depth = _small_pair(number)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(img), "bgr24")))

@@ -27,7 +27,8 @@ def clip(path, values, codec="ffv1"):
     options = {"movflags": "faststart"} if path.suffix == ".mp4" else {}
     with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream(codec, rate=30, options={"g": "5"})
-        stream.width, stream.height, stream.pix_fmt = 16, 16, "bgr0" if codec == "ffv1" else "yuv420p"
+        context = stream.codec_context
+        context.width, context.height, context.pix_fmt = 16, 16, "bgr0" if codec == "ffv1" else "yuv420p"
         for value in values:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.full((16, 16, 3), value, np.uint8))))
         container.mux(stream.encode(None))

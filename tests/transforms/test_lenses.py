@@ -222,7 +222,7 @@ def test_the_gpu_agrees_with_the_cpu(tmp_path, monkeypatch, lens):
     assert_agree(rough_scene(tmp_path, "cuda:0", lens), expected)
 
 
-@pytest.mark.skipif(not torch.version.cuda, reason="NVRTC comes with CUDA builds of PyTorch")
+@pytest.mark.nvrtc
 def test_the_kernels_compile():
     assert b"undistort" in compile_kernels(undistort.KERNELS, 90)
     assert b"read_off" in compile_kernels(register.KERNELS, 75)

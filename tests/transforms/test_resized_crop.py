@@ -180,6 +180,6 @@ def test_no_resized_crop_waits_for_the_gpu():
     assert batch.img.shape == (4, 3, 8, 10)
 
 
-@pytest.mark.skipif(not torch.version.cuda, reason="NVRTC comes with CUDA builds of PyTorch")
+@pytest.mark.nvrtc
 def test_the_kernels_compile():
     assert b"bicubic_1" in compile_kernels(resample.KERNELS, 75)

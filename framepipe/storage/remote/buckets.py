@@ -122,7 +122,7 @@ class Bucket(Client):
         settings = f"Check {_CREDENTIALS[self._origin[:2].lower()]}"
         if re.search("NoSuchBucket|ContainerNotFound", answer):
             return StoreError(f"the bucket {self._origin} does not exist. Check its name, and the endpoint")
-        if isinstance(error, FileNotFoundError | exceptions.NotFoundError):
+        if isinstance(error, FileNotFoundError | exceptions.NotFoundError):  # type: ignore[deprecated]
             return absent(url)
         if isinstance(error, ValueError | exceptions.InvalidPathError):
             return absent(url, "no object can have that name")

@@ -239,7 +239,7 @@ def test_refusals_name_the_file_and_the_cause(tmp_path, words):
 
 
 def test_a_missing_file_is_named(tmp_path):
-    with pytest.raises(DecodeError, match="No such file"):
+    with pytest.raises(DecodeError, match=r"gone\.exr.*(No such file|not found|cannot find)"):
         decode(tmp_path / "gone.exr")
 
 

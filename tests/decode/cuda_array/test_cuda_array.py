@@ -54,7 +54,7 @@ def assert_as_on_host(decoder, files, **keys):
         assert same, f"file {row}"
 
 
-@pytest.mark.skipif(not torch.version.cuda, reason="NVRTC comes with CUDA builds of PyTorch")
+@pytest.mark.nvrtc
 def test_compiles():
     assert b"decode_exr" in compile_kernels(SOURCE, 90)
 
@@ -207,8 +207,8 @@ def test_damage_is_found_and_spares_its_neighbours(decoder):
         assert isinstance(expected[0], DecodeError) and found[1::2] == expected[1::2], number
 
 
+@pytest.mark.sanitized
 def test_fuzz_on_the_host_under_the_sanitizers():
-    decoder_on(torch.device("cpu"))  # skips where there is no compiler
     command = [sys.executable, "-m", "tests.decode.cuda_array.fuzz", "--files", "120"]
     result = subprocess.run(command, cwd=ROOT, env=sanitizer_environment(), capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-4000:]

@@ -51,7 +51,7 @@ def assert_exact(decoded):
     return assert_exact
 
 
-@pytest.mark.skipif(not torch.version.cuda, reason="NVRTC comes with CUDA builds of PyTorch")
+@pytest.mark.nvrtc
 @pytest.mark.parametrize("capability", [75, 90, 999])
 def test_compiles(capability):
     image = compile_kernels(SOURCE, capability)
@@ -181,8 +181,8 @@ def test_headers_decide_before_anything_is_allocated(decoded):
     assert isinstance(empty, Declined)
 
 
+@pytest.mark.sanitized
 def test_fuzz_on_the_host_under_the_sanitizers():
-    decoder_on(torch.device("cpu"))  # skips where there is no compiler
     command = [sys.executable, "-m", "tests.decode.cuda_png.fuzz", "--files", "500"]
     result = subprocess.run(command, cwd=ROOT, env=sanitizer_environment(), capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-4000:]

@@ -21,14 +21,14 @@ def on_gpu(scene):
     return Scene(*(each.to(GPU) if isinstance(each, torch.Tensor) else each for each in scene))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the sanitizers are preloaded as on Linux")
+@pytest.mark.sanitized
 def test_the_kernel_gives_the_cpus_bytes_and_stays_in_bounds_on_the_host():
     command = [sys.executable, "-m", "tests.process.views.fuzz"]
     done = subprocess.run(command, env=sanitizer_environment(), cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-4000:]
 
 
-@pytest.mark.skipif(not torch.version.cuda, reason="NVRTC comes with CUDA builds of PyTorch")
+@pytest.mark.nvrtc
 def test_the_kernel_compiles():
     assert b"views_1_2048" in compile_kernels(KERNELS, 75)
 

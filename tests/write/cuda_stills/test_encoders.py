@@ -16,13 +16,11 @@ from tests.decode.cuda_png.run import decode, decoder_on
 from tests.host_cuda import sanitizer_environment
 from tests.write.cuda_stills.fuzz import KINDS, fuzz, random_picture
 from tests.write.cuda_stills.run import (
-    CPU,
     as_jpeg,
     as_png,
     batch_of,
     check_jpeg,
     check_png,
-    kernels_on,
     swap_red_and_blue,
 )
 
@@ -40,14 +38,14 @@ def assert_exact(pictures, device):
     return files
 
 
-@pytest.mark.skipif(not torch.version.cuda, reason="NVRTC comes with CUDA builds of PyTorch")
+@pytest.mark.nvrtc
 @pytest.mark.parametrize("encoder", [png, jpeg])
 def test_compiles_for_the_oldest_gpu(encoder):
     assert compile_kernels(encoder.SOURCE, 75).startswith(b"\x7fELF")
 
 
+@pytest.mark.sanitized
 def test_fuzz_on_the_host_under_the_sanitizers():
-    kernels_on(CPU, png.SOURCE)  # skips where there is no compiler
     command = [sys.executable, "-m", "tests.write.cuda_stills.fuzz", "0", "45"]
     result = subprocess.run(command, cwd=ROOT, env=sanitizer_environment(), capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-4000:]
