@@ -3,7 +3,9 @@
 import ast
 from pathlib import Path
 
-PACKAGE = Path(__file__).parent.parent / "framepipe"
+import framepipe
+
+PACKAGE = Path(framepipe.__file__).parent
 LAYERS = [
     {"errors", "user_cache", "pixel_meaning", "wording"},
     {"native", "batch", "extras"},

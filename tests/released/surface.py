@@ -85,7 +85,9 @@ def flag_lines():
 
 
 def key_lines():
-    schema = json.loads((Path(framepipe.__file__).parents[1] / "docs/pipeline.schema.json").read_bytes())
+    # The tests may run on an installed wheel, which has no docs beside it.
+    checkout = Path(framepipe.__file__).parents[1] if __name__ == "__main__" else RECORD.parents[2]
+    schema = json.loads((checkout / "docs/pipeline.schema.json").read_bytes())
     return _keys(schema, "key ", schema["$defs"])
 
 

@@ -210,7 +210,7 @@ def test_inputs_are_read_again_only_once_after_a_copy(here, monkeypatch):
     resume(img="rgb", output={"img": FILES})
     read, checksum = [], stamps._checksum
     monkeypatch.setattr(stamps, "_checksum", lambda *given: read.append(given[0]) or checksum(*given))
-    shutil.copytree(here / "rgb", here / "copy")
+    shutil.copytree(here / "rgb", here / "copy", copy_function=shutil.copy)
     for folder, reads in (("rgb", 0), ("copy", 6), ("copy", 6)):
         assert (resume(img=folder, output={"img": FILES}).samples, len(read)) == (0, reads)
 

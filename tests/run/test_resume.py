@@ -13,6 +13,7 @@ from framepipe import ConfigError, DecodeError, Error, OutputError
 from framepipe.cli import main
 from framepipe.run import run
 from tests.run.scene import FRAMES, KEYS, SMALL, contents, read_video, scene
+from tests.write.full_disk import fill_disk
 
 TRANSFORMS = [{"resize": [48, 64]}, {"random_flip": 0.5}]
 BUILT_IN = ["colorize", "stereo", {"points": {"step": 4}}]
@@ -249,20 +250,9 @@ def test_damaged_frames_stop_a_run_and_can_then_be_skipped(sample_media, tmp_pat
     assert (read_video(tmp_path / "a.mp4")[1] * 30).round().tolist() == [0, 1, 2, 3, 8, 9, 10, *range(12, 23)]
 
 
-@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
 def test_a_run_goes_on_once_the_disk_has_room(one_run, tmp_path, monkeypatch):
-    from framepipe.write import atomic
-
-    drafts, draft_name = [], atomic.draft_name
-
-    def filling(folder):
-        drafts.append(name := draft_name(folder))
-        if len(drafts) > 30:
-            os.symlink("/dev/full", name)
-        return name
-
     with monkeypatch.context() as patch, pytest.raises(OutputError, match=r"disk is full.*\n.*--resume"):
-        patch.setattr(atomic, "draft_name", filling)
+        fill_disk(patch, when=lambda drafts: drafts > 30)
         run(job(tmp_path))
     assert contents(tmp_path).items() < one_run.items()
     run(job(tmp_path), resume=True)

@@ -185,7 +185,8 @@ def test_a_member_that_cannot_serve_fails_alone(at, value, words, tmp_path):
 def test_links_and_dots_lead_nowhere_outside(tmp_path, caplog):
     (tmp_path / "private").write_bytes(b"private")
     links = {"soft": "../rgb/1.png", "folder": "../rgb", "top": "..", "loop": "loop2", "loop2": "loop"}
-    links |= {"up": "../../private", "absolute": str(tmp_path / "private"), "out": "../.."}
+    absolute = (tmp_path / "private").as_posix().removeprefix(tmp_path.drive)
+    links |= {"up": "../../private", "absolute": absolute, "out": "../.."}
     members = FILES | {f"l/{name}": (tarfile.SYMTYPE, target) for name, target in links.items()}
     members |= {"l/hard": (tarfile.LNKTYPE, "rgb/2.png"), "../private": b"?", "/rooted": b"rooted"}
     path = write_tar(tmp_path / "a.tar", members)

@@ -1,6 +1,6 @@
 """PNG and JPEG through `Writer` and `run`, whichever encodes them."""
 
-import os
+import signal
 import subprocess
 import sys
 import threading
@@ -12,10 +12,11 @@ from PIL import Image
 
 from framepipe import Batch, DeviceError, OutputError
 from framepipe.run import run
-from framepipe.write import Writer, atomic, file_writer, stills, write_image
+from framepipe.write import Writer, file_writer, stills, write_image
 from framepipe.write.cuda_stills.strips import Strips
 from tests.conftest import ROOT
 from tests.run.scene import FRAMES, contents
+from tests.write.full_disk import fill_disk
 from tests.write.routes import GPU, HOST, KERNELS_ON_HOST, pictures, take
 
 
@@ -51,7 +52,6 @@ def test_run_writer_and_write_image_give_the_same_right_files(device, tmp_path):
     assert np.array_equal(Image.open(tmp_path / "run/000006.jpg"), Image.open(tmp_path / "usual.jpg"))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 def test_a_kill_then_a_full_disk_then_resuming_give_the_bytes_of_one_run(
     route, device, tmp_path, monkeypatch
 ):
@@ -62,23 +62,18 @@ def test_a_kill_then_a_full_disk_then_resuming_give_the_bytes_of_one_run(
     ):  # its files take the same way as those of the kernels on the host, and CUDA starts slowly
         command = [sys.executable, "-m", "tests.write.routes", route, folder]
         killed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-        assert killed.returncode == -9, killed.stderr
+        assert killed.returncode in (-9, signal.SIGTERM), killed.stderr
         assert contents(folder) and contents(folder).items() < one_run.items()
 
-    draft_name, write_files, calls = atomic.draft_name, file_writer.write_files, []
+    write_files, calls = file_writer.write_files, []
 
     def counted(*arguments):
         calls.append(arguments)
         write_files(*arguments)
 
-    def filling(drafts):
-        name = draft_name(drafts)
-        if len(calls) > 4:
-            os.symlink("/dev/full", name)
-        return name
-
     with monkeypatch.context() as patch, pytest.raises(OutputError, match="disk is full"):
-        patch.setattr(file_writer, "write_files", counted), patch.setattr(atomic, "draft_name", filling)
+        patch.setattr(file_writer, "write_files", counted)
+        fill_disk(patch, when=lambda _: len(calls) > 4)
         run(pictures(folder, device, 2), resume=True)
     assert contents(folder).items() < one_run.items()
 

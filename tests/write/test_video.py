@@ -70,9 +70,10 @@ def numbers(frames):
 
 @pytest.fixture
 def dirty_heap():
-    """New memory holds 0xFE bytes, so that code which reads it unset goes wrong every time."""
+    """With glibc, new memory holds 0xFE bytes, so that code which reads it unset goes wrong every time."""
     if platform.libc_ver()[0] != "glibc":
-        pytest.skip("needs glibc's mallopt")
+        yield
+        return
     mallopt, m_perturb = ctypes.CDLL(None).mallopt, -6
     mallopt(m_perturb, 1)
     yield

@@ -7,9 +7,10 @@ import pytest
 import torch
 
 from framepipe import Batch, OutputError, Pipeline
-from framepipe.write import Writer, atomic, write_image
+from framepipe.write import Writer, write_image
 from framepipe.write.arrays import Npy
 from tests.run.scene import contents
+from tests.write.full_disk import fill_disk
 
 
 def frames(count=2, **fields):
@@ -103,22 +104,13 @@ def test_an_exception_leaves_whole_files_and_no_thread(tmp_path):
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("framepipe-write")]
 
 
-@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
 @pytest.mark.parametrize(
     ("name", "full_at"),
     [(f"{{index}}.{suffix}", 1) for suffix in ("png", "jpg", "exr", "npy", "ply")]
     + [(f"a.{suffix}", draft) for suffix in ("mp4", "mkv", "npy", "ply") for draft in (1, 2)],
 )
 def test_a_full_disk_is_a_clear_error(name, full_at, tmp_path, monkeypatch):
-    drafts, draft_name = [], atomic.draft_name
-
-    def filling(folder):
-        drafts.append(draft_name(folder))
-        if len(drafts) >= full_at:
-            os.symlink("/dev/full", drafts[-1])
-        return drafts[-1]
-
-    monkeypatch.setattr(atomic, "draft_name", filling)
+    fill_disk(monkeypatch, when=lambda drafts: drafts >= full_at)
     with (
         pytest.raises(OutputError, match=f"disk is full.*{name[-4:]}"),
         Writer({"img": tmp_path / name}) as writer,

@@ -24,7 +24,7 @@ def listed(tmp_path):
     numbered.write(tmp_path / "b", 2, (12, 16))
 
     def make(lines=LINES, keys=None, **pair):
-        (tmp_path / "train.csv").write_text("\r\n".join(lines), "utf-8-sig")
+        (tmp_path / "train.csv").write_text("\r\n".join(lines), "utf-8-sig", newline="")
         common = {"root": tmp_path, "img": ".", "device": "cpu", "transforms": [{"resize": [6, 8]}]}
         return Pipeline(**common | (keys or {}), pair={"list": "train.csv", **pair})
 

@@ -49,8 +49,8 @@ def test_a_cut_gif_is_not_taken_for_whole(tmp_path, lost):
     [("A.VOB", "vob", "mpeg2video"), ("a.m2t", "ts", "libx264"), ("a.asf", "asf", "wmv2")],
 )
 def test_a_container_is_read_under_its_usual_suffix(tmp_path, name, muxer, codec):
-    codec_pairs.write(tmp_path / f"a.{muxer}", codec, "yuv420p")
-    (tmp_path / f"a.{muxer}").rename(tmp_path / name)
+    codec_pairs.write(tmp_path / f"new.{muxer}", codec, "yuv420p")
+    (tmp_path / f"new.{muxer}").rename(tmp_path / name)
     for keys in ({"img": name}, {"img": "."}, {"img": [name]}):
         assert files(catalog_of(tmp_path, **keys)) == [f"{name}#{n}" for n in range(codec_pairs.FRAMES)]
 
