@@ -12,10 +12,12 @@ extras = $(addprefix $(VENV)/.extra-,$(1))
 
 # The build tools are kept in $(VENV), or pip would unpack the compiler again for every install.
 INSTALL := $(BIN)/python -m pip install --no-build-isolation
+WHEEL := $(BIN)/python -m pip wheel --no-build-isolation --no-deps
+WINDOWS := $(VENV)/windows
 LIBRARY := framepipe/native/framepipe_native.bin
 PLATFORMS := manylinux_2_17_x86_64 manylinux_2_17_aarch64 macosx_11_0_x86_64 macosx_11_0_arm64 win_amd64
 
-.PHONY: demo test lint bench schema wheels
+.PHONY: demo test test-windows lint bench schema wheels
 .PRECIOUS: $(VENV)/.extra-%
 
 demo: $(VENV)/.installed $(call extras,$(GPU)) $(LIBRARY)
@@ -25,6 +27,13 @@ demo: $(VENV)/.installed $(call extras,$(GPU)) $(LIBRARY)
 # For example: make test ARGS="tests/cli -x", or on a GPU: make test ARGS=--require-gpu
 test: $(call extras,test ray $(GPU)) $(LIBRARY)
 	$(BIN)/python -m pytest $(ARGS)
+
+# The Windows wheel, on Windows Python under Wine. It needs wine and micromamba, and takes ARGS too.
+test-windows: $(WINDOWS)/.created
+	rm -rf build $(WINDOWS)/dist
+	FRAMEPIPE_PLATFORM=win_amd64 $(WHEEL) --wheel-dir $(WINDOWS)/dist .
+	.ci/wine $(WINDOWS) install $(WINDOWS)/dist/*.whl
+	.ci/wine $(WINDOWS) pytest $(ARGS)
 
 lint: $(call extras,lint)
 	$(BIN)/ruff check .
@@ -45,7 +54,7 @@ schema: $(VENV)/.installed
 wheels: $(VENV)/.build-tools
 	rm -rf build
 	for platform in $(PLATFORMS); do \
-		FRAMEPIPE_PLATFORM=$$platform $(BIN)/python -m pip wheel --no-build-isolation --no-deps --wheel-dir $(DIST) . || exit; \
+		FRAMEPIPE_PLATFORM=$$platform $(WHEEL) --wheel-dir $(DIST) . || exit; \
 	done
 
 $(LIBRARY): setup.py $(wildcard framepipe/native/*.[ch]) | $(VENV)/.installed
@@ -56,6 +65,11 @@ $(BIN)/python:
 
 $(VENV)/.build-tools: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install $(shell sed -n 's/^requires = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
+	touch $@
+
+$(WINDOWS)/.created: .ci/wine $(VENV)/.build-tools
+	$(BIN)/python -m pip install --upgrade uv
+	.ci/wine $(WINDOWS) create $(BIN)
 	touch $@
 
 $(VENV)/.installed: $(VENV)/.build-tools

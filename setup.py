@@ -57,7 +57,7 @@ def compile_library(tag: str, output: Path) -> None:
         built = Path(scratch, output.name)  # the linker leaves other files beside it
         caches = {"ZIG_GLOBAL_CACHE_DIR": scratch, "ZIG_LOCAL_CACHE_DIR": scratch}  # a build may have no home
         command = [sys.executable, "-m", "ziglang", "cc", *sorted(NATIVE.glob("*.c")), *flags, "-o", built]
-        subprocess.run(command, check=True, env=os.environ | caches)
+        subprocess.run(command, check=True, env=caches | os.environ)
         output.unlink(missing_ok=True)  # a running program may have the old one mapped
         shutil.copy(built, output)
 
