@@ -44,9 +44,11 @@ def main(argv: list[str] | None = None) -> int:
                 outcome = {"status": "missing", "reason": "needs an NVIDIA GPU", "wall_s": 0.0}
             else:
                 outcome = isolate.run(contender, trial, arguments.limit)
-            cases.setdefault(name, {})[who] = _rounded(outcome)
-            print(f"{name:18} {who:15} {outcome['wall_s']:4.1f} s  {_summary(outcome)}", file=sys.stderr)
-            run |= {"targets": _rounded(judge(cases)), "wall_s": round(time.perf_counter() - start)}
+            cases.setdefault(name, {})[who] = tables.rounded(outcome)
+            print(
+                f"{name:18} {who:15} {outcome['wall_s']:4.1f} s  {tables.summary(outcome)}", file=sys.stderr
+            )
+            run |= {"targets": tables.rounded(judge(cases)), "wall_s": round(time.perf_counter() - start)}
             _save(run, arguments.out)
     if not cases:
         raise SystemExit("None of those contenders runs in those cases.")
@@ -90,19 +92,6 @@ def _positive(kind: type[float] | type[int]) -> Callable[[str], float]:
         return kind(text)
 
     return number
-
-
-def _summary(outcome: dict[str, Any]) -> str:
-    if outcome["status"] != "ok":
-        return f"{outcome['status']}: {outcome['reason']}"
-    used = f"{tables.rate(outcome)} samples/s, {outcome['cores']:.1f} cores, {outcome['host_mb']:,.0f} MB"
-    return "  ".join(
-        [used, *(str(_rounded(outcome[key])) for key in ("decoders", "figures") if outcome[key])]
-    )
-
-
-def _rounded(value: Any) -> Any:
-    return json.loads(json.dumps(value), parse_float=lambda text: round(float(text), 3))
 
 
 def _save(run: dict[str, Any], path: Path) -> None:

@@ -8,6 +8,7 @@ import traceback
 from dataclasses import asdict, replace
 from multiprocessing.connection import Connection
 from typing import Any
+from unittest.mock import patch
 
 import psutil
 
@@ -52,6 +53,8 @@ def _main(contender: Contender, trial: Trial, sender: Connection) -> None:
         multiprocessing.set_start_method("fork", force=True)
     try:
         function = pkgutil.resolve_name(f"benchmarks.contenders.{contender.function}")
+        for name, value in trial.constants:
+            patch(name, value).start()
         trial = replace(trial, others_mb=others_mb())
         outcome = {"status": "ok", **asdict(function(trial, **contender.options))}
     except Exception as error:

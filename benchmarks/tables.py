@@ -1,5 +1,6 @@
 """A run's results as Markdown."""
 
+import json
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -190,3 +191,15 @@ def _value(target: dict[str, Any]) -> str:
 def _table(header: Sequence[str], alignment: str, rows: Iterable[Sequence[str]]) -> str:
     rule = ["---:" if side == "r" else "---" for side in alignment]
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+
+
+def summary(outcome: dict[str, Any]) -> str:
+    if outcome["status"] != "ok":
+        return f"{outcome['status']}: {outcome['reason']}"
+    used = f"{rate(outcome)} samples/s, {outcome['cores']:.1f} cores, {outcome['host_mb']:,.0f} MB"
+    used += f", {outcome['device_mb']:,.0f} MB on the GPU" if outcome["device_mb"] else ""
+    return "  ".join([used, *(str(rounded(outcome[key])) for key in ("decoders", "figures") if outcome[key])])
+
+
+def rounded(value: Any) -> Any:
+    return json.loads(json.dumps(value), parse_float=lambda text: round(float(text), 3))

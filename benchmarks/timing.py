@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
 
+from benchmarks.profiler import sampled
 from benchmarks.trial import Result, Spread, Trial
 from benchmarks.usage import PeakMemory, device_mb, loader_mb, processor_seconds
 
@@ -53,7 +54,7 @@ def steady(trial: Trial, batches: Iterator[int], *, burst: int = 1, ahead: int =
 def repeated(trial: Trial, run: Callable[[], int]) -> Result:
     """Time several calls of `run`, which returns how many samples it delivered. Two do if they are long."""
     rates: list[float] = []
-    with PeakMemory(lambda: loader_mb(trial.others_mb)) as memory:
+    with sampled(trial.profile), PeakMemory(lambda: loader_mb(trial.others_mb)) as memory:
         busy = processor_seconds()
         begin = start = clock()
         while len(rates) < trial.repeats:

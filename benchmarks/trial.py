@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from benchmarks.workloads import Sizes
 
@@ -22,6 +23,8 @@ class Trial:
     seconds: float  # the least that a repeat lasts
     repeats: int
     settings: tuple[str, ...] = ()  # KEY=VALUE, over the keys that a case gives framepipe
+    constants: tuple[tuple[str, Any], ...] = ()  # by dotted name, values in place of the source's
+    profile: Path | None = None  # a folder for the stacks of the timed repeats
     others_mb: float | None = None  # the rest of the machine's memory, as the contender's process starts
 
     @property

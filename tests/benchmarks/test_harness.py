@@ -8,7 +8,7 @@ from dataclasses import replace
 import av
 import pytest
 
-from benchmarks import timing, usage, workloads
+from benchmarks import profiler, timing, usage, workloads
 from benchmarks.contenders import mix, stills
 from benchmarks.contenders.pipeline import open_pipeline
 from benchmarks.machine import ROOT
@@ -55,6 +55,28 @@ def test_a_run_measures_checks_and_judges(sample_media, work, tmp_path):
     assert ours["rate"]["repeats"] == peer["rate"]["repeats"] == 2
     speed = next(target for target in run["targets"] if target["case"] == "cpu_jpeg")
     assert speed["value"] == pytest.approx(ours["rate"]["median"] / peer["rate"]["median"], abs=1e-3)
+
+
+def test_each_try_has_its_own_keys_and_constants(sample_media, work):
+    tries = ["cpu_png benchmarks.contenders.pipeline.verify=None", "cpu_png threads=0", "cpu_png threads=1"]
+    command = ["-m", "benchmarks.tune", sample_media, *tries, "--work", work, "--tiny", "--seconds", "0.01"]
+    done = subprocess.run([sys.executable, *command], cwd=ROOT, capture_output=True, text=True)
+    constant, key, sound = done.stdout.splitlines()
+    assert "'NoneType' object is not callable" in constant and "failed: ConfigError" in key
+    assert sound.startswith("cpu_png threads=1: 100%") and done.returncode == 1
+
+
+def test_a_profile_is_summed_up_by_thread_and_by_our_innermost_line(tmp_path):
+    main, lane = "thread (1): MainThread;run (a.py:1)", "thread (2): x;Pool.run (framepipe/pool.py:7)"
+    waiting = f"{main};take (framepipe/b.py:2);wait (threading.py:3)"
+    (tmp_path / "all-0.txt").write_text(f"{waiting} 6\n{main} 2\n{lane} 16\nthread (3): y;z (c.py:4) 8\n")
+    (tmp_path / "all-1.txt").write_text(f"{waiting} 2\n{lane} 4\n")
+    (tmp_path / "gil-0.txt").write_text(f"{main} 1\n{lane} 4\n")
+    assert [line.strip() for line in profiler.summary(tmp_path).splitlines()] == [
+        *("holding the GIL: 0.50 threads", "0.40 Pool.run (framepipe/pool.py:7)", "0.10 run (a.py:1)"),
+        *("MainThread: 1.00 threads", "0.80 take (framepipe/b.py:2) in wait", "0.20 run (a.py:1)"),
+        *("Pool.run: 2.00 threads", "2.00 Pool.run (framepipe/pool.py:7)"),
+    ]
 
 
 @pytest.mark.parametrize(
