@@ -35,23 +35,27 @@ class Finisher:
 
     def __call__(self, block: Block) -> Finished:
         """Values, and for all but an image their validity: contiguous, and in storage of their own."""
-        return self.join([(block, 0, len(block.pixels))], len(block.pixels))
+        return finish([(self, [(block, 0, len(block.pixels))])])
 
-    def join(self, runs: Sequence[Run], count: int) -> Finished:
-        """The same for the `count` frames of runs that share a form."""
-        block = runs[0][0]
-        size, channels, key = block.form
-        shape = (count, 3 if self._image else channels, *size)
+    def lookup(self, block: Block) -> Lookup | None:
+        """None where torch's operators must apply the rule."""
+        key = block.form[2]
         if key not in self._lookups:
-            self._lookups[key] = self._lookup(block)
-        if lookup := self._lookups[key]:
-            return lookup(runs, shape)
-        values, valid = apply_rule(join_runs(runs), self._stream)
+            self._lookups[key] = self._new_lookup(block)
+        return self._lookups[key]
+
+    def frame_shape(self, block: Block) -> tuple[int, ...]:
+        size, channels, _ = block.form
+        return 3 if self._image else channels, *size
+
+    def by_rule(self, block: Block) -> Finished:
+        values, valid = apply_rule(block, self._stream)
         if valid is None:
-            return values.expand(shape).clone(memory_format=torch.contiguous_format), None
+            values = values.expand(len(values), *self.frame_shape(block))
+            return values.clone(memory_format=torch.contiguous_format), None
         return values.contiguous(), valid.contiguous()
 
-    def _lookup(self, block: Block) -> Lookup | None:
+    def _new_lookup(self, block: Block) -> Lookup | None:
         stream, codes = self._stream, block.pixels.dtype
         kernels, on_host = kernels_if_possible(KERNELS, self._device), self._device.type == "cpu"
         if codes not in _CODES:
@@ -72,4 +76,30 @@ class Finisher:
             return None
         if on_host:
             return HostLookup(tables, codes, self._threads)
-        return KernelLookup(tables, codes, kernels) if kernels else TorchLookup(tables)
+        return KernelLookup(tables, codes, kernels) if kernels else TorchLookup(tables, codes)
+
+
+Part = tuple[Finisher, Sequence[Run]]
+"""Runs that share a form, and what converts them."""
+
+
+def finish(parts: Sequence[Part]) -> Finished:
+    """Frames of one size as one batch, which is made in place where the parts' results are alike."""
+    kinds, fills, count = set(), [], 0
+    for finisher, runs in parts:
+        block = runs[0][0]
+        lookup, shape = finisher.lookup(block), finisher.frame_shape(block)
+        kinds.add(lookup and (lookup.dtype, lookup.has_valid, shape))
+        if lookup:
+            fills.append((lookup, count, runs))
+        for _, start, stop in runs:
+            count += stop - start
+    if lookup and len(kinds) == 1:
+        batch = lookup.empty((count, *shape), block.pixels.device)
+        for lookup, at, runs in fills:
+            lookup.fill(batch, at, runs)
+        return batch
+    if len(parts) == 1:
+        return finisher.by_rule(join_runs(runs))
+    values, masks = zip(*(finish([part]) for part in parts), strict=True)
+    return torch.cat(values), None if masks[0] is None else torch.cat(masks)

@@ -1,8 +1,9 @@
 """A stream's rule for codes of up to 16 bits: tabulated once, then applied as frames go into their batch."""
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -26,9 +27,20 @@ _INVALID_FLOATS = 4
 _MOST_THREADS, _BYTES_A_THREAD = 8, 2 << 20
 
 
-class Lookup(Protocol):
-    def __call__(self, runs: Sequence[Run], shape: tuple[int, ...]) -> Finished:
-        """The runs' frames as one `[N,C,H,W]`. A single channel fills all C."""
+class Lookup(ABC):
+    """Takes frames of these codes from their blocks straight to their places in a batch."""
+
+    def __init__(self, tables: list[Tensor], codes: torch.dtype) -> None:
+        self.dtype, self.has_valid = tables[0].dtype if tables else codes, len(tables) > 1
+
+    def empty(self, shape: tuple[int, ...], device: torch.device) -> Finished:
+        """A batch of `[N,C,H,W]`."""
+        valid = torch.empty(shape, dtype=torch.bool, device=device) if self.has_valid else None
+        return torch.empty(shape, dtype=self.dtype, device=device), valid
+
+    @abstractmethod
+    def fill(self, batch: Finished, at: int, runs: Sequence[Run]) -> None:
+        """Write the runs' frames from row `at` on. A single channel fills all C."""
 
 
 def tabulate(stream: Stream, codes: torch.dtype, bits: int, limited: bool = False) -> list[Tensor]:
@@ -62,18 +74,17 @@ class KernelLookup(Lookup):
     """One launch for each run, straight from its block."""
 
     def __init__(self, tables: list[Tensor], codes: torch.dtype, kernels: Kernels) -> None:
+        super().__init__(tables, codes)
         self._tables, self._kernels = walk.Constants(*tables), kernels
-        self._dtype, self._has_valid = tables[0].dtype if tables else codes, len(tables) > 1
         self._name = (
-            "scale_floats" if codes.is_floating_point else f"lookup_{codes.itemsize}_{self._dtype.itemsize}"
+            "scale_floats" if codes.is_floating_point else f"lookup_{codes.itemsize}_{self.dtype.itemsize}"
         )
 
-    def __call__(self, runs: Sequence[Run], shape: tuple[int, ...]) -> Finished:
-        device, frame = runs[0][0].pixels.device, shape[1:]
-        values = torch.empty(shape, dtype=self._dtype, device=device)
-        valid = torch.empty(shape, dtype=torch.bool, device=device) if self._has_valid else None
-        tables, size, done = self._tables.on(device), shape[1] * shape[2] * shape[3], 0
-        most = max((walk.MAX_ELEMENTS - 1) // size, 1)
+    def fill(self, batch: Finished, at: int, runs: Sequence[Run]) -> None:
+        values, valid = batch
+        _, *frame = values.shape
+        tables, size = self._tables.on(values.device), math.prod(frame)
+        most, done = max((walk.MAX_ELEMENTS - 1) // size, 1), at * size
         for block, first, stop in runs:
             address, step, strides = block.layout
             for start in range(first, stop, most):
@@ -83,7 +94,7 @@ class KernelLookup(Lookup):
                     walk.blocks_for(count * size),
                     walk.THREADS,
                     address + start * step,
-                    values.data_ptr() + done * self._dtype.itemsize,
+                    values.data_ptr() + done * self.dtype.itemsize,
                     0 if valid is None else valid.data_ptr() + done,
                     count,
                     *frame,
@@ -91,7 +102,6 @@ class KernelLookup(Lookup):
                     *self._rule(tables, block, start),
                 )
                 done += count * size
-        return values, valid
 
     def _rule(self, tables: tuple[Tensor, ...], block: Block, start: int) -> tuple[Tensor | int, ...]:
         """The kernel's last parameters."""
@@ -109,7 +119,7 @@ class RangedLookup(KernelLookup):
         )
         settings = np.array([stream.encoding.min, stream.encoding.max, *_unit_and_limits(stream)], np.float64)
         super().__init__([torch.from_numpy(fractions), torch.from_numpy(settings)], codes, kernels)
-        self._dtype, self._name = torch.float32, f"ranged_{codes.itemsize}"
+        self.dtype, self._name = torch.float32, f"ranged_{codes.itemsize}"
 
     def _rule(self, tables: tuple[Tensor, ...], block: Block, start: int) -> tuple[Tensor | int, ...]:
         assert block.value_range is not None
@@ -119,27 +129,33 @@ class RangedLookup(KernelLookup):
 class TorchLookup(Lookup):
     """For a GPU on which our kernels cannot run: the same bits, in more passes."""
 
-    def __init__(self, tables: list[Tensor]) -> None:
-        self._tables = walk.Constants(*tables)
+    def __init__(self, tables: list[Tensor], codes: torch.dtype) -> None:
+        super().__init__(tables, codes)
+        self._tables = walk.Constants(*map(walk.as_bits, tables))
 
-    def __call__(self, runs: Sequence[Run], shape: tuple[int, ...]) -> Finished:
-        codes = join_runs(runs).pixels.expand(shape)
-        if not (tables := self._tables.on(codes.device)):
-            return codes.clone(memory_format=torch.contiguous_format), None
-        index = widen(codes).int().contiguous()
-        return walk.as_bits(tables[0])[index].view(tables[0].dtype), tables[1][index] if tables[1:] else None
+    def fill(self, batch: Finished, at: int, runs: Sequence[Run]) -> None:
+        codes = join_runs(runs).pixels
+        found = [table[widen(codes).int()] for table in self._tables.on(codes.device)] or [codes]
+        for target, each in zip(filter(torch.is_tensor, batch), found, strict=True):
+            walk.as_bits(target)[at : at + len(codes)] = each
 
 
 class HostLookup(Lookup):
     """One native call, on a few threads: one core cannot fill a batch as fast as many decode it."""
 
     def __init__(self, tables: list[Tensor], codes: torch.dtype, threads: int) -> None:
+        super().__init__(tables, codes)
         self._tables, self._codes, self._threads = tables, codes, min(threads, _MOST_THREADS)
-        self._dtype = tables[0].dtype if tables else codes
 
-    def __call__(self, runs: Sequence[Run], shape: tuple[int, ...]) -> Finished:
-        values = HOST_BUFFERS.empty(shape, "u1" if self._dtype.itemsize == 1 else f"i{self._dtype.itemsize}")
-        valid = HOST_BUFFERS.empty(shape, np.bool_) if len(self._tables) > 1 else None
+    def empty(self, shape: tuple[int, ...], device: torch.device) -> Finished:
+        values = HOST_BUFFERS.empty(shape, "u1" if self.dtype.itemsize == 1 else f"i{self.dtype.itemsize}")
+        valid = torch.from_numpy(HOST_BUFFERS.empty(shape, np.bool_)) if self.has_valid else None
+        return torch.from_numpy(values).view(self.dtype), valid
+
+    def fill(self, batch: Finished, at: int, runs: Sequence[Run]) -> None:
+        values, valid = batch
+        _, *frame = values.shape
+        size, itemsize = math.prod(frame), self.dtype.itemsize
         frames = np.array(
             [
                 (address + row * step, *strides[1:])
@@ -150,8 +166,12 @@ class HostLookup(Lookup):
             np.int64,
         )
         tables = (*(table.data_ptr() for table in self._tables), 0, 0)[:2]
-        targets = values.ctypes.data, 0 if valid is None else valid.ctypes.data
-        sizes = *shape[1:], self._codes.itemsize, self._dtype.itemsize
-        batch = np.array([frames.ctypes.data, *tables, *targets, *sizes], np.int64)
-        native.call("look_up", batch, len(frames), min(self._threads, values.nbytes // _BYTES_A_THREAD))
-        return torch.from_numpy(values).view(self._dtype), None if valid is None else torch.from_numpy(valid)
+        targets = (
+            values.data_ptr() + at * size * itemsize,
+            0 if valid is None else valid.data_ptr() + at * size,
+        )
+        job = np.array(
+            [frames.ctypes.data, *tables, *targets, *frame, self._codes.itemsize, itemsize], np.int64
+        )
+        threads = min(self._threads, len(frames) * size * itemsize // _BYTES_A_THREAD)
+        native.call("look_up", job, len(frames), threads)

@@ -12,9 +12,8 @@ from framepipe.batch import Batch
 from framepipe.catalog.cameras.lenses import Fields
 from framepipe.catalog.catalog import ABSENT, Catalog
 from framepipe.config.schema import Config
-from framepipe.convert.finish import Finisher
+from framepipe.convert.finish import Finisher, Part, finish
 from framepipe.convert.lookup import Finished
-from framepipe.decode.block import Run
 from framepipe.device.driver import stream_handle
 from framepipe.device.transfer import hand_over, upload
 from framepipe.errors import DecodeError
@@ -64,28 +63,13 @@ class Collator:
                 if len(samples.index) == 1:
                     raise self._window_of_mixed_sizes(name, samples)
                 return [part for i in range(len(samples.index)) for part in self.parts(samples.select([i]))]
-            finished = [self._finish(self.finishers[name], runs) for runs in forms]
-            fields[name] = self._field(name, finished, samples.rows)
+            fields[name] = self._field(name, [(self.finishers[name], runs) for runs in forms], samples.rows)
         return [self._batch(samples, fields)]
 
-    def _finish(self, finisher: Finisher, runs: list[Run]) -> Finished:
-        stream, count = stream_handle(self._device) if self._on_gpu else None, 0
-        for block, start, stop in runs:
-            count += stop - start
-            if block.handed_to != stream:
-                block.handed_to = stream
-                hand_over(block.pixels)
-                if block.value_range is not None:
-                    hand_over(block.value_range)
-        return finisher.join(runs, count)
-
-    def _field(self, name: str, finished: list[Finished], rows: NDArray[np.int64]) -> Finished:
-        values, valid = finished[0]
-        if len(finished) > 1:
-            values = torch.cat([values for values, _ in finished])
-            valid = (
-                None if valid is None else torch.cat([valid for _, valid in finished if valid is not None])
-            )
+    def _field(self, name: str, parts: list[Part], rows: NDArray[np.int64]) -> Finished:
+        if self._on_gpu:
+            _take_over(parts, stream_handle(self._device))
+        values, valid = finish(parts)
         if valid is None and name != "img":  # a second camera's, in which padding will show
             valid = torch.ones_like(values[:, :1], dtype=torch.bool)
         if name in self._with_gaps:
@@ -147,3 +131,13 @@ class Collator:
             f"The frames of one window differ in size: {listed}.",
             "Give each size a sequence of its own, with a list or a glob as root.",
         )
+
+
+def _take_over(parts: list[Part], stream: int) -> None:
+    for _, runs in parts:
+        for block, _, _ in runs:
+            if block.handed_to != stream:
+                block.handed_to = stream
+                hand_over(block.pixels)
+                if block.value_range is not None:
+                    hand_over(block.value_range)

@@ -15,8 +15,7 @@ from framepipe.catalog.source import span_of
 from framepipe.config.mix import DEFAULT_DTYPES
 from framepipe.config.schema import Config
 from framepipe.config.stream import Stream
-from framepipe.convert.finish import Finisher
-from framepipe.decode.block import Run
+from framepipe.convert.finish import Finisher, Part
 from framepipe.loader.collate import Collator
 from framepipe.loader.samples import Samples
 from framepipe.loader.stats import Stats
@@ -74,7 +73,7 @@ class MixCollator(Collator):
     def _as_one(self, samples: Samples, turns: list[_Turn]) -> Batch | None:
         """None if the sizes differ. Neighbouring sets with the same keys are converted in one go."""
         length = samples.rows.shape[1]
-        found: dict[str, list[tuple[Finisher, list[Run]]]] = {name: [] for name in samples.frames}
+        found: dict[str, list[Part]] = {name: [] for name in samples.frames}
         for name, (frames, places) in samples.frames.items():
             finishers = {turn: self._sets[turn.set].finishers[name] for turn in turns}
             for finisher, alike in groupby(turns, finishers.__getitem__):
@@ -83,10 +82,7 @@ class MixCollator(Collator):
                 found[name] += [(finisher, runs) for runs in forms]
             if len({runs[0][0].form[0] for _, runs in found[name]}) > 1:
                 return None
-        fields = {
-            name: self._field(name, [self._finish(*each) for each in forms], samples.rows)
-            for name, forms in found.items()
-        }
+        fields = {name: self._field(name, parts, samples.rows) for name, parts in found.items()}
         batch = self._batch(samples, fields)
         batch.source = [self._names[turn.set] for turn in turns for _ in range(turn.start, turn.stop)]
         return batch

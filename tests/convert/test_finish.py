@@ -7,8 +7,9 @@ import torch
 
 from framepipe.config.stream import Stream
 from framepipe.convert import lookup
-from framepipe.convert.finish import Finisher
+from framepipe.convert.finish import Finisher, finish
 from framepipe.convert.rule import apply_rule
+from framepipe.convert.walk import as_bits
 from framepipe.decode.block import Block
 from framepipe.device.kernels import load_kernels
 from tests.convert.blocks import EVERY_CODE, assert_same, block_of, convert, noise, row, tensor_of
@@ -127,6 +128,27 @@ def test_masks_keep_their_values(device, stored, dtype, delivered):
     assert valid.ravel().tolist() == [True, True, True, False]
 
 
+def filled(way, runs, shape):
+    """Between two other frames, which must stay as they are."""
+    batch = way.empty((shape[0] + 2, *shape[1:]), runs[0][0].pixels.device)
+    planes = [as_bits(each).fill_(1) for each in batch if each is not None]
+    way.fill(batch, 1, runs)
+    assert all((each[[0, -1]] == 1).all() for each in planes)
+    return tuple(None if each is None else each[1:-1] for each in batch)
+
+
+@pytest.mark.parametrize("stored", [(np.uint16, np.uint8, np.float32), (np.uint16, np.float64, np.uint16)])
+def test_parts_with_rules_of_their_own_make_one_batch(device, stored):
+    streams = [Stream(path="unused", kind="depth", units_per_meter=unit) for unit in (3, 50, 1000)]
+    blocks = [block_of(noise((3, 1, 5, 7), np.uint8).astype(each), device) for each in stored]
+    parts = [
+        (Finisher(each, device), [(b, 2, 3), (b, 0, 1)]) for each, b in zip(streams, blocks, strict=True)
+    ]
+    alone = map(apply_rule, blocks, streams)
+    expected = tuple(torch.cat([each[[2, 0]] for each in field]) for field in zip(*alone, strict=True))
+    torch.testing.assert_close(finish(parts), expected, rtol=0, atol=0)
+
+
 @pytest.fixture(scope="module")
 def host_kernels():
     return HostKernels(lookup.KERNELS)
@@ -153,10 +175,13 @@ def test_the_kernel_and_its_stand_in_follow_the_rule(device, request, stored, ke
         expected = apply_rule(Block(view(block.pixels), block.bits), stream)
         moved = Block(view(block.pixels.to(device)), block.bits)
         count, shape = len(moved.pixels), expected[0].shape
-        ways = [lookup.KernelLookup(tables, block.pixels.dtype, kernels), lookup.TorchLookup(tables)]
+        ways = [
+            lookup.KernelLookup(tables, block.pixels.dtype, kernels),
+            lookup.TorchLookup(tables, block.pixels.dtype),
+        ]
         ways += [lookup.HostLookup(tables, block.pixels.dtype, 2)] * (device.type == "cpu")
         for way, runs in product(ways, ([(moved, 0, count)], [(moved, n, n + 1) for n in range(count)])):
-            torch.testing.assert_close(way(runs, shape), expected, rtol=0, atol=0, check_device=False)
+            torch.testing.assert_close(filled(way, runs, shape), expected, rtol=0, atol=0, check_device=False)
 
 
 @pytest.mark.parametrize(
@@ -176,7 +201,7 @@ def test_float_depth_in_one_pass_follows_the_rule(device, request, keys):
         way = lookup.KernelLookup(lookup.float_scale(stream), torch.float32, kernels)
         for depth, valid in (
             Finisher(stream, device)(block),
-            way([(block, 0, 1), (block, 1, 3)], block.pixels.shape),
+            filled(way, [(block, 0, 1), (block, 1, 3)], block.pixels.shape),
         ):
             assert torch.equal(depth.cpu().view(torch.int32), expected[0].view(torch.int32))
             assert torch.equal(valid.cpu(), expected[1])
@@ -196,7 +221,7 @@ def test_frames_with_ranges_of_their_own_follow_the_rule(device, request, stored
     on_gpu = device.type == "cuda"
     kernels = load_kernels(lookup.KERNELS, device) if on_gpu else request.getfixturevalue("host_kernels")
     way = lookup.RangedLookup(stream, block.pixels.dtype, block.bits, kernels)
-    found = way([(moved, 0, 1), (moved, 1, 5)], block.pixels.shape)
+    found = filled(way, [(moved, 0, 1), (moved, 1, 5)], block.pixels.shape)
     torch.testing.assert_close(found, apply_rule(block, stream), rtol=0, atol=0, check_device=False)
     assert found[1].any()
 
