@@ -9,7 +9,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from framepipe.config.camera import Camera
 from framepipe.config.model import Model
-from framepipe.config.output import Output, Steps
+from framepipe.config.output import VIDEO_SUFFIXES, Output, Steps
 from framepipe.config.pair import Pair
 from framepipe.config.scalars import (
     ByteSize,
@@ -257,6 +257,10 @@ class Config(Data):
     def sample_frames(self) -> int | None:
         """The most frames on a sample's time axis, if it has one."""
         return self.window.length if self.window else self.views.most if self.views else None
+
+    @property
+    def writes_video(self) -> bool:
+        return any(each.suffix in VIDEO_SUFFIXES for each in self.output.values())
 
     @property
     def sets(self) -> dict[str, "Config"]:

@@ -11,6 +11,9 @@ from framepipe.device.transfer import Mark
 from framepipe.errors import Error
 from framepipe.loader.inputs import Input
 
+_BEFORE_AN_ENCODER = 24
+"""Frames in flight that outrun a video encoder. More would fill and pin memory, and then only wait."""
+
 
 class Allowance(NamedTuple):
     """What an input can afford of its decoder's capacity."""
@@ -44,8 +47,8 @@ class MemoryBudget:
     state. Only the batch that the consumer waits for may go past the limit.
     """
 
-    def __init__(self, limit: int, inputs: list[Input]) -> None:
-        self._limit = limit
+    def __init__(self, limit: int, inputs: list[Input], feeds_encoder: bool) -> None:
+        self._limit, self._feeds_encoder = limit, feeds_encoder
         self._accounts = {each: _Account() for each in inputs}
         self._changed = threading.Condition()
         self._needed = 0
@@ -73,6 +76,8 @@ class MemoryBudget:
         own.lane_bytes = max(own.lane_bytes, lanes * capacity.lane_bytes)
         # Twice what the lanes work on keeps them busy. More would only lie finished, and take memory.
         busy = min(2 * lanes * max(capacity.group, run) * cost, int(capacity.useful_bytes * share))
+        if self._feeds_encoder:
+            busy = min(busy, _BEFORE_AN_ENCODER * cost)
         own.allowance = min(room - own.lane_bytes, max(busy, max(least, lanes + 1) * cost))
         rivals = sum(each for account, each in weights.items() if account.decoder in ("", decoder.name))
         tasks = int(capacity.queued * lanes * weight / rivals) + 1

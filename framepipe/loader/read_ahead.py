@@ -21,7 +21,8 @@ class ReadAhead:
 
     def __init__(self, resources: Resources, schedule: Schedule, plan: Plan, lone: bool) -> None:
         self._resources, self._schedule, self._plan, self._lone = resources, schedule, plan, lone
-        self._pool, self._budget = PriorityPool(), MemoryBudget(resources.memory_limit(), resources.inputs)
+        self._pool = PriorityPool()
+        self._budget = MemoryBudget(resources.memory_limit(), resources.inputs, resources.config.writes_video)
         self._progress = {each: Progress(each, self._budget, resources.device) for each in resources.inputs}
         self._readers: list[threading.Thread] = []
 

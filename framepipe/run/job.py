@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from framepipe.batch import Batch
-from framepipe.config.output import VIDEO_SUFFIXES
 from framepipe.device.host import free_memory
 from framepipe.device.transfer import wait
 from framepipe.errors import DecodeError
@@ -105,11 +104,7 @@ class Job:
             return self.consume(
                 self._source.batches(index for chunk in chunks for index in chunk), None, advance
             )
-        most = (
-            WAITING
-            if any(each.suffix in VIDEO_SUFFIXES for each in config.output.values())
-            else _MOST_WAITING
-        )
+        most = WAITING if config.writes_video else _MOST_WAITING
         spare = min(free_memory(torch.device("cpu")) // (10 * local_ranks()), most)
         limit = spare if config.memory_limit == "auto" else config.memory_limit
         with ExitStack() as journals, Driver(limit) as driver:

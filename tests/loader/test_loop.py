@@ -109,14 +109,14 @@ def test_read_ahead_stays_within_the_memory_limit(tmp_path, route):
         assert sum(pipe.stats()["frames"]["img"].values()) <= count + 12
 
 
-def test_a_long_epoch_reads_no_further_ahead_than_its_decoders_need(tmp_path):
-    threads, group = 2, 16
-    pipe = Pipeline(**numbered.write(tmp_path, 400, (100, 100)), device="cpu", threads=threads)
+# Twice the lanes' work with its scratch, which is under twice these frames' size; or 24 frames with theirs.
+@pytest.mark.parametrize(("output", "most"), [({}, 2 * 2 * 16 * 3), ({"img": "a.mp4"}, 24 * 3)])
+def test_a_long_epoch_reads_no_further_ahead_than_its_decoders_or_encoder_need(tmp_path, output, most):
+    pipe = Pipeline(**numbered.write(tmp_path, 400, (100, 100)), device="cpu", threads=2, output=output)
     for count, _ in enumerate(pipe, 1):
         if count % 50 == 0:
             time.sleep(0.05)
-        # Twice the lanes' work with its scratch, which is under twice these frames' size.
-        assert sum(pipe.stats()["frames"]["img"].values()) <= count + 2 * threads * group * 3
+        assert sum(pipe.stats()["frames"]["img"].values()) <= count + most
 
 
 def test_windows_in_a_samplers_order_stay_within_the_memory_limit(fifty):
