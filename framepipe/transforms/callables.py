@@ -31,7 +31,7 @@ class Calls:
     def _call(self, function: Callable[[Batch], Any], batch: Batch, earlier: set[str]) -> Batch:
         name = getattr(function, "__name__", type(function).__name__)
         followers = {"valid": "depth", "intrinsics": "img", "depth_intrinsics": "depth"}
-        followers |= {f"{key}_valid": key for key in batch.extra if f"{key}_valid" in batch.extra}
+        followers |= {f"{key}_valid": key for key in ("img", *batch.extra) if f"{key}_valid" in batch.extra}
         before = {key: batch[key] for pair in followers.items() for key in pair}
         camera = batch.intrinsics.clone() if isinstance(batch.intrinsics, Tensor) else None
         batch, returned = _result(name, function, batch)

@@ -13,6 +13,7 @@ from framepipe.device.transfer import upload
 from framepipe.transforms.gather import gather, upload_maps
 from framepipe.transforms.grid import Axis, Grid
 
+FILLED = "img_valid"
 _DIRECTED = ("points", "normals")
 """What the processors of these names add, when they stand among the transforms."""
 
@@ -62,6 +63,13 @@ class Canvas:
     def set_pixels(self, name: str, frames: Tensor) -> None:
         """Take `frames` as what the tensor's grid describes."""
         self.batch[name], self.grids[name] = frames, self.grids[name].gathered()
+
+    def mark_picture(self) -> None:
+        """Give the image a validity, which then follows it."""
+        if FILLED not in self.grids:
+            img, (height, width) = self.batch.img, self.size
+            self.batch[FILLED] = img.new_ones((*img.shape[:-3], 1, height, width), dtype=torch.bool)
+            self.grids[FILLED] = Grid(Axis(height), Axis(width))
 
     def finish(self) -> None:
         """Bring the batch up to date: pixels, flow vectors and camera."""

@@ -1,7 +1,7 @@
 """Running a pipeline's `transforms` on each batch."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -49,7 +49,7 @@ class Transforms:
         for built_in, run in groupby(enumerate(config.transforms), lambda each: isinstance(each[1], Step)):
             steps: list[tuple[int, Any]] = list(run)
             if built_in:
-                self._stages.append([(number, _prepare(step)) for number, step in steps])
+                self._stages.append([(n, _prepare(step, config.transforms[n:])) for n, step in steps])
             else:
                 self._stages.extend(self._function(config, number) for number, _ in steps)
         self._optional_cameras = config.camera.optional and not config.camera.intrinsics
@@ -137,7 +137,7 @@ def _mark(parts: list[Batch], names: set[str]) -> None:
             mark_normalized(part[name])
 
 
-def _prepare(step: Step) -> _Apply:
+def _prepare(step: Step, onward: Sequence[object]) -> _Apply:
     if resize := step.resize:
         return lambda canvas, _: geometry.resize(canvas, resize)
     if size := step.center_crop or step.random_crop:
@@ -147,7 +147,8 @@ def _prepare(step: Step) -> _Apply:
     if fit := step.fit:
         return lambda canvas, draws: resized_crop.fit(canvas, fit, draws)
     if pad := step.pad:
-        return lambda canvas, _: geometry.pad(canvas, pad)
+        mark = "undistort" in onward or "register" in onward
+        return lambda canvas, _: geometry.pad(canvas, pad, mark)
     if axis := step.flip:
         return lambda canvas, _: geometry.flip(canvas, axis, np.ones(1, np.bool_))
     if flip := step.random_flip:

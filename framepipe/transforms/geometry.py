@@ -36,7 +36,10 @@ def crop(canvas: Canvas, size: Size, draws: NDArray[np.float64] | None) -> None:
     _window(canvas, room // 2 if draws is None else (draws[:2] * (room + 1)).astype(np.int64), size)
 
 
-def pad(canvas: Canvas, how: Pad) -> None:
+def pad(canvas: Canvas, how: Pad, mark: bool) -> None:
+    """With `mark`, later steps can tell the image's padding from its picture."""
+    if mark:
+        canvas.mark_picture()
     now, multiple = np.array(canvas.size, np.int64), how.multiple or 1
     size = -(-np.maximum(now, how.size or 0) // multiple) * multiple
     before = (size - now) // 2 if how.align == "center" else np.zeros(2, np.int64)

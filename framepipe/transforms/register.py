@@ -17,6 +17,7 @@ from framepipe.batch import Batch
 from framepipe.convert import walk
 from framepipe.device.kernels import Kernels
 from framepipe.errors import ConfigError
+from framepipe.transforms.canvas import FILLED
 from framepipe.transforms.lens import (
     Cameras,
     Lens,
@@ -27,7 +28,6 @@ from framepipe.transforms.lens import (
     per_frame,
     rays,
 )
-from framepipe.transforms.undistort import FILLED
 
 KERNELS = Path(__file__).with_suffix(".cu")
 

@@ -12,10 +12,10 @@ from framepipe.batch import Batch
 from framepipe.config.stream import Kind
 from framepipe.convert import walk
 from framepipe.device.kernels import Kernels
+from framepipe.transforms.canvas import FILLED
 from framepipe.transforms.lens import Cameras, Lens, Size, depth_cameras, image_cameras, pixel_grid
 
 KERNELS = Path(__file__).with_suffix(".cu")
-FILLED = "img_valid"
 
 _TENSORS_PER_LAUNCH = 6
 _TILE = 32

@@ -308,3 +308,25 @@ def test_cameras_that_are_kept_on_the_device_cannot_be_spoilt(tmp_path, device):
                 depths += batch.depth
                 batch.intrinsics.zero_()
         assert depths[0].any() and all(torch.equal(each, depths[0]) for each in depths)
+
+
+@pytest.mark.parametrize("steps", [["undistort"], ["register"], ["undistort", "register"]])
+@pytest.mark.parametrize("lens", [None, LENSES["barrel"]])
+def test_earlier_padding_stays_invalid(tmp_path, device, steps, lens):
+    before = [{"center_crop": [60, 80]}, {"random_flip": 0.5}, {"pad": {"size": SIZE, "align": "center"}}]
+    batch = fetch(
+        *(tmp_path, device, np.full((2, *SIZE, 3), 200, np.uint8), slope()[0]),
+        camera=RIG | {"distortion": lens},
+        transforms=before + steps,
+    )
+    lit = batch.img[:, :1]
+    assert batch.img_valid[lit == 200].all() and not batch.img_valid[lit == 0].any()
+    assert "register" not in steps or (batch.valid.any() and not batch.valid[lit == 0].any())
+
+
+def test_a_callable_must_bring_img_valid_along(tmp_path):
+    def corner(batch):
+        return {"img": batch.img[..., :40, :50]}
+
+    with pytest.raises(ConfigError, match="left img_valid as it was"):
+        fetch(tmp_path, "cpu", picture(), camera={"intrinsics": K}, transforms=["undistort", corner])
