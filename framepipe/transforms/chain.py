@@ -62,7 +62,7 @@ class Transforms:
         )
         of_depth = ("depth", "valid", *streams, *(f"{name}_valid" for name in streams))
         if transform == "register":
-            return _LensStep(register, of_depth=of_depth)
+            return _LensStep(register, streams=self._kinds, of_depth=of_depth)
         if transform == "undistort":
             # `register` sees through depth's lens itself. To resample twice would shift depth, and narrow it.
             depth_too = "register" not in config.transforms[number:]

@@ -5,6 +5,7 @@ A ray is its x and y at z = 1. NaN stands for a pixel that has no ray, or a ray 
 
 import functools
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 import torch
@@ -103,6 +104,22 @@ def image_cameras(batch: Batch, needed_by: str) -> Cameras:
 def depth_cameras(batch: Batch) -> Cameras:
     distortion = None if batch.depth_distortion is None else per_frame(batch, "depth_distortion", 8)
     return Cameras(per_frame(batch, "depth_intrinsics", 3, 3), distortion)
+
+
+def seen_by_depth(batch: Batch, named: Collection[str], streams: Collection[str]) -> dict[str, Tensor]:
+    """What depth's own camera sees: the `named`, and what has depth's size and cannot be the image's."""
+    assert batch.depth is not None
+    size, whole = batch.depth.shape[-2:], batch.img.shape[-2:]
+    same_shape = math.isclose(size[0] * whole[1], size[1] * whole[0], rel_tol=0.02)
+
+    def may_be_the_images(name: str) -> bool:
+        return size == whole or (same_shape and name.removesuffix("_valid") in streams)
+
+    return {
+        name: frames
+        for name, frames in batch.pixel_fields().items()
+        if name in named or (frames.shape[-2:] == size and not may_be_the_images(name))
+    }
 
 
 def per_frame(batch: Batch, name: str, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:

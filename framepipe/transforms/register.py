@@ -27,6 +27,7 @@ from framepipe.transforms.lens import (
     packed,
     per_frame,
     rays,
+    seen_by_depth,
 )
 
 KERNELS = Path(__file__).with_suffix(".cu")
@@ -52,8 +53,8 @@ class Registered(NamedTuple):
     winners: Tensor
 
 
-def register(batch: Batch, of_depth: Collection[str]) -> None:
-    """`of_depth` names all that depth's camera sees, which moves with it."""
+def register(batch: Batch, streams: Collection[str], of_depth: Collection[str]) -> None:
+    """`of_depth` names what depth's camera sees, which moves with it."""
     if batch.depth_intrinsics is None or batch.depth is None:
         raise ConfigError(
             "register needs depth with a camera of its own, but the batch has none.",
@@ -64,7 +65,7 @@ def register(batch: Batch, of_depth: Collection[str]) -> None:
         raise ConfigError("register needs to know where depth's own camera is.", "Give camera.depth by hand.")
     rig = Rig(depth_cameras(batch), per_frame(batch, "depth_to_img", 4, 4), image_cameras(batch, "register"))
     tensors, size = batch.pixel_fields(), (batch.img.shape[-2], batch.img.shape[-1])
-    own = {name: tensors[name] for name in of_depth if name in tensors}
+    own = seen_by_depth(batch, of_depth, streams)
     depth, shape = batch.depth, (*batch.img.shape[:-3], 1, *size)
     for name, frames in {"depth": depth, **own}.items():
         one = name in ("depth", "valid")

@@ -13,7 +13,15 @@ from framepipe.config.stream import Kind
 from framepipe.convert import walk
 from framepipe.device.kernels import Kernels
 from framepipe.transforms.canvas import FILLED
-from framepipe.transforms.lens import Cameras, Lens, Size, depth_cameras, image_cameras, pixel_grid
+from framepipe.transforms.lens import (
+    Cameras,
+    Lens,
+    Size,
+    depth_cameras,
+    image_cameras,
+    pixel_grid,
+    seen_by_depth,
+)
 
 KERNELS = Path(__file__).with_suffix(".cu")
 
@@ -31,7 +39,7 @@ def undistort(batch: Batch, kinds: Mapping[str, Kind], of_depth: Collection[str]
     """
     cameras, tensors = image_cameras(batch, "undistort"), batch.pixel_fields()
     if batch.depth_intrinsics is not None and batch.depth is not None:
-        own = {name: tensors.pop(name) for name in of_depth if name in tensors}
+        own = {name: tensors.pop(name) for name in seen_by_depth(batch, of_depth, kinds)}
         if depth_too and batch.depth_distortion is not None:
             _undistort(batch, own, kinds, depth_cameras(batch), _size(batch.depth))
             batch.depth_distortion = None

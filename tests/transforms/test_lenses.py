@@ -330,3 +330,22 @@ def test_a_callable_must_bring_img_valid_along(tmp_path):
 
     with pytest.raises(ConfigError, match="left img_valid as it was"):
         fetch(tmp_path, "cpu", picture(), camera={"intrinsics": K}, transforms=["undistort", corner])
+
+
+@pytest.mark.parametrize("steps", [["undistort"], ["undistort", "register"]])
+def test_what_has_the_size_of_depth_alone_moves_with_it(tmp_path, device, steps):
+    marks = numbered(DEPTH_SIZE)
+    batch = fetch(
+        *(tmp_path, device, picture(), slope()[0], {"named": ("depth", marks), "unnamed": ("depth", marks)}),
+        camera=RIG | {"depth": DEPTH_CAMERA | {"streams": ["named"]}},
+        transforms=[lambda batch: {"added": batch.named.clone()}, *steps],
+    )
+    assert torch.equal(batch.added, batch.named) and torch.equal(batch.unnamed, batch.named)
+    assert torch.equal(batch.unnamed_valid, batch.named_valid)
+
+
+def test_a_stream_of_the_images_shape_stays_with_the_image(tmp_path):
+    marks = numbered(DEPTH_SIZE)
+    arguments = tmp_path, "cpu", picture((100, 140)), slope()[0], {"marks": ("depth", marks)}
+    batch = fetch(*arguments, camera=RIG, transforms=["register"])
+    np.testing.assert_array_equal(batch.marks[:, 0], marks)
