@@ -28,6 +28,7 @@ _MODELS: dict[str, LensModel] = {
 }
 _COEFFICIENTS = {"opencv": 8, "fisheye": 4}
 _UNITS_PER_METER = {"16UC1": 1000.0, "32FC1": 1.0, "64FC1": 1.0}
+_RECTIFIED = re.compile("(?<![a-z])rect")
 _TRANSPORT = re.compile("/compressed(Depth)?$")
 
 
@@ -46,6 +47,8 @@ class Calibration:
     """Two cameras' places can be compared only if they have the same."""
     to_reference: Floats
     """`[4,4]`, which takes the camera's points to the reference's, in metres."""
+    along_baseline: Floats
+    """`[3]`: what a stereo pair's second camera adds to the first one's points."""
 
 
 def calibration_of(path: str, track: int | str | None) -> Calibration | None:
@@ -65,11 +68,14 @@ def calibration_of(path: str, track: int | str | None) -> Calibration | None:
     if not (np.isfinite(matrix).all() and matrix[0] > 0 and matrix[4] > 0):
         return None  # also what a driver publishes for a camera that was never calibrated
     matrix = matrix.reshape(3, 3)
-    if "rect" in name and projection[0] > 0:
-        matrix, coefficients = projection.reshape(3, 4)[:, :3], np.zeros(0)
+    shift = np.zeros(3)
+    if np.isfinite(projection).all() and projection[0] > 0 and projection[5] > 0:
+        shift[:2] = projection[[3, 7]] / projection[[0, 5]]
+        if _RECTIFIED.search(name):
+            matrix, coefficients = projection.reshape(3, 4)[:, :3], np.zeros(0)
     lens = _distortion(info.distortion_model, coefficients, f"'{path}': {topic.channel.topic}")
     place = (realsense.place(recording, stream) if stream else None) or _frame_place(recording, topic)
-    return Calibration(*_as_delivered(info, matrix), *lens, *place)
+    return Calibration(*_as_delivered(info, matrix), *lens, *place, shift)
 
 
 def units_per_meter_of(path: str, track: int | str | None) -> float | None:

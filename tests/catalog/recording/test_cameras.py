@@ -34,3 +34,29 @@ def test_a_bag_that_does_not_place_its_depth_camera(tmp_path, caplog):
     np.testing.assert_allclose(
         first(**keys, camera={"path": path, "depth": by_hand}).depth[0, 0], bags.depth(0) / 1000, rtol=1e-6
     )
+
+
+@pytest.mark.parametrize(
+    ("img", "depth", "baseline", "expected"),
+    [
+        ("image_raw", "image_raw", 0, (-0.25, None, None)),
+        ("image_corrected", "image_raw", 0, (-0.25, None, None)),
+        ("image_rect", "image_rect", 0, (None, None, None)),
+        ("image_raw", "image_rect", 0, (-0.25, None, 0)),
+        ("image_rect_color", "image_raw", 0, (None, -0.25, 0)),
+        ("image_rect", "image_rect", 0.125, (None, None, -0.125)),
+    ],
+)
+def test_one_matrix_and_frame_may_still_be_two_cameras(tmp_path, img, depth, baseline, expected):
+    made, matrix = bags.Bag(), [[8, 0, 4.5], [0, 8, 2.5], [0, 0, 1]]
+    made.image(f"/a/{img}", bags.colour(0), "rgb8").image(f"/b/{depth}", bags.depth(0), "16UC1")
+    for folder, apart in (("a", baseline), ("b", 0)):
+        made.camera_info(f"/{folder}/camera_info", matrix, [-0.25], p=np.c_[matrix, [-8 * apart, 0, 0]])
+    path = made.save(tmp_path)
+    batch = first(
+        img={"path": path, "track": "/a/*"},
+        depth={"path": path, "track": "/b/*", "units_per_meter": 1000},
+        camera=path,
+    )
+    found = (batch.distortion, 0), (batch.depth_distortion, 0), (batch.depth_to_img, 3)
+    assert tuple(None if each is None else each.flatten()[at].item() for each, at in found) == expected

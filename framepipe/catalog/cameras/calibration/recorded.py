@@ -31,14 +31,29 @@ def read_model(path: str, tracks: list[Track], warn: Callable[[str], None]) -> M
 
 
 def _to_img(depth: Calibration, img: Calibration) -> Floats | None:
-    return np.linalg.inv(img.to_reference) @ depth.to_reference if depth.reference == img.reference else None
+    if depth.reference == img.reference:
+        to_img = np.array(np.linalg.inv(img.to_reference) @ depth.to_reference, np.float64)
+    elif _same_matrix(depth, img):
+        to_img = np.eye(4)
+    else:
+        return None
+    if _stays(to_img):  # Both cameras of a stereo pair may be given the first one's frame.
+        to_img[:3, 3] = img.along_baseline - depth.along_baseline
+    return to_img
 
 
 def _is_aligned(depth: Calibration, img: Calibration) -> bool:
     """As a driver publishes depth that it has registered."""
-    to_img = _to_img(depth, img)
-    same = depth.size == img.size and np.allclose(depth.intrinsics, img.intrinsics, atol=0.01)
-    return same and (to_img is None or np.allclose(to_img, np.eye(4), atol=1e-6))
+    same_lens = depth.model == img.model and np.allclose(depth.distortion, img.distortion, atol=1e-5)
+    return same_lens and _same_matrix(depth, img) and _stays(_to_img(depth, img))
+
+
+def _same_matrix(depth: Calibration, img: Calibration) -> bool:
+    return depth.size == img.size and np.allclose(depth.intrinsics, img.intrinsics, atol=0.01)
+
+
+def _stays(to_img: Floats | None) -> bool:
+    return to_img is not None and np.allclose(to_img, np.eye(4), atol=1e-6)
 
 
 def _camera(stated: Calibration) -> Calibrated:
