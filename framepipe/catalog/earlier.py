@@ -55,7 +55,7 @@ def _with_leading_times(sequence: Sequence) -> Sequence:
     return replace(sequence, listings=sequence.listings | {"img": img})
 
 
-def _intrinsics(path: str, warn: object) -> intrinsics_file.Matrix:
+def _intrinsics(path: str, warn: object, of_depth: bool) -> intrinsics_file.Matrix:
     with suppress(ConfigError):
         return intrinsics_file.by_position(read_table(path))
     matrix = intrinsics_file.read_intrinsics(path)

@@ -36,7 +36,7 @@ def camera_fields(
     intrinsics, frame_intrinsics, lenses = None, None, {}
     if given := config.camera.intrinsics:
         with findings.noting():
-            intrinsics = intrinsics_of(sequences, given, findings, read, config.camera.distortion is not None)
+            intrinsics = intrinsics_of(sequences, config.camera, findings, read)
         frame_intrinsics = _frame_intrinsics(intrinsics, posed, sizes) if given.per_frame else None
     elif found:
         lenses = joined([each.fields for each in found])
@@ -66,7 +66,7 @@ def _with_given(
     """The keys' own lens and depth camera, in place of a file's."""
     depth, given = config.camera.depth, given_lenses(config.camera, sum(sizes))
     if depth and depth.intrinsics:
-        own = intrinsics_of(sequences, depth.intrinsics, findings, read, depth.distortion is not None)
+        own = intrinsics_of(sequences, depth, findings, read)
         assert own is not None
         given["depth_intrinsics"] = np.repeat(own, sizes, axis=0)
         lenses = {name: values for name, values in lenses.items() if not name.startswith("depth_")}

@@ -21,7 +21,7 @@ from framepipe.catalog.files.patterns import expand, not_found, scan
 from framepipe.catalog.findings import Findings
 from framepipe.catalog.pairing.match import constant_offset, match
 from framepipe.catalog.sequences import Sequence
-from framepipe.config.camera import Intrinsics, Poses
+from framepipe.config.camera import Camera, DepthCamera, Poses
 from framepipe.config.layer import absolute
 from framepipe.config.pair import Pair
 from framepipe.errors import ConfigError, PairingError
@@ -32,7 +32,7 @@ _INVERSE = re.compile(r"world[\W_]*(to|2)[\W_]*cam|(?<![a-z])w2c", re.IGNORECASE
 
 
 class Readers(NamedTuple):
-    intrinsics: Callable[[str, Callable[[str], None]], Matrix] = read_intrinsics
+    intrinsics: Callable[[str, Callable[[str], None], bool], Matrix] = read_intrinsics
     poses: Callable[[str], PoseFile] = read_poses
 
 
@@ -44,13 +44,20 @@ class Posed(NamedTuple):
 
 
 def intrinsics_of(
-    sequences: list[Sequence], keys: Intrinsics, findings: Findings, read: Readers, lens_given: bool
+    sequences: list[Sequence], camera: Camera | DepthCamera, findings: Findings, read: Readers
 ) -> NDArray[np.float32] | None:
     """`[sequences,3,3]`, or None if the file is optional and no sequence has it."""
+    keys, of_depth = camera.intrinsics, isinstance(camera, DepthCamera)
+    owner = "camera.depth" if of_depth else "camera"
+    key = f"{owner}.intrinsics"
+    assert keys is not None
 
     def warn(warning: str) -> None:
-        if not (lens_given and STATES_A_LENS in warning):
+        if STATES_A_LENS not in warning:
             findings.warn(warning)
+        elif camera.distortion is None:
+            advice = f"For exact geometry, give its terms in {owner}.distortion."
+            findings.warn(f"{warning}\n  The camera is taken for a pinhole. {advice}")
 
     if keys.path is None:
         return np.tile(pinhole(keys.fx, keys.fy, keys.cx, keys.cy), (len(sequences), 1, 1)).astype(np.float32)
@@ -61,17 +68,17 @@ def intrinsics_of(
     matrices = {}
     for path, found in files.items():
         if not found:
-            raise not_found("camera.intrinsics", path, "To go without, set camera.intrinsics: null")
-        refuse_model("camera.intrinsics", found[0])
-        matrices[path] = read.intrinsics(found[0], warn)
+            raise not_found(key, path, f"To go without, set {owner if of_depth else key}: null")
+        refuse_model(key, found[0])
+        matrices[path] = read.intrinsics(found[0], warn, of_depth)
         others = [
             file
             for file in found[1:]
-            if (read.intrinsics(file, lambda warning: None) != matrices[path]).any()
+            if (read.intrinsics(file, lambda warning: None, of_depth) != matrices[path]).any()
         ]
         if others:
             raise ConfigError(
-                f"camera.intrinsics: '{found[0]}' and '{others[0]}' differ",
+                f"{key}: '{found[0]}' and '{others[0]}' differ",
                 "A sequence has one camera matrix. Name one file.",
             )
     return np.array([matrices[path] for path in paths], np.float32)

@@ -39,6 +39,8 @@ _MATRIX_KEY = re.compile(r"(cam(era)?)?(k|matrix|intrinsics?(matrix)?)|mtx")
 _HARMLESS = re.compile(
     r"name|id|.*model|.*type|fps|.*(scale|units?)|.*(time|date|version|serial|error).*|rows|cols|dt|data"
 )
+# ORB-SLAM numbers its cameras, and the first is the left or the colour one.
+_IMG_NAMES, _DEPTH_NAMES = ("", "camera", "camera1", "rgb", "color", "colour"), ("depth", "d", "ir")
 _FORMS = "Write a 3x3 matrix, as the three lines 'fx 0 cx', '0 fy cy' and '0 0 1'."
 _NAME_THEM = "Name the columns fx, fy, cx and cy, in the order that they have."
 
@@ -47,11 +49,13 @@ def pinhole(fx: Any, fy: Any, cx: Any, cy: Any) -> Matrix:
     return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], np.float64)
 
 
-def read_intrinsics(path: str, warn: Callable[[str], None] = lambda warning: None) -> Matrix:
+def read_intrinsics(
+    path: str, warn: Callable[[str], None] = lambda warning: None, of_depth: bool = False
+) -> Matrix:
     """A 3x3 matrix, alone, under a key, or in a 3x4 or 4x4; or `fx fy cx cy`, bare or named."""
     text = read_text(path, MAX_BYTES)
     keys = keys_in(text)
-    named, keyed = _named(keys, path), _keyed(keys, path, warn)
+    named, keyed = _named(keys, path, of_depth), _keyed(keys, path, warn)
     if named is not None and keyed is not None and not np.allclose(named, keyed, atol=0.01):
         warn(f"'{path}' has both a matrix and fx, fy, cx and cy, which differ. The four numbers are taken.")
     matrix = keyed if named is None else named
@@ -92,7 +96,7 @@ def _owner_and_role(key: str) -> tuple[str, str | None]:
     return "", None
 
 
-def _named(keys: list[Key], path: str) -> Matrix | None:
+def _named(keys: list[Key], path: str, of_depth: bool) -> Matrix | None:
     """From `fx: 525` and its like."""
     cameras: dict[str, list[tuple[int, str, str]]] = {}
     for line, key, value in keys:
@@ -100,10 +104,7 @@ def _named(keys: list[Key], path: str) -> Matrix | None:
         if role:
             cameras.setdefault(whose, []).append((line, role, value))
     whole = [owner for owner, found in cameras.items() if {role for _, role, _ in found} >= set(PINHOLE)]
-    # ORB-SLAM numbers its cameras, and the first is the left or the colour one.
-    owner = next(
-        (each for each in ("", "camera", "camera1", "rgb", "color", "colour") if each in whole), None
-    )
+    owner = next((each for each in (_DEPTH_NAMES if of_depth else _IMG_NAMES) if each in whole), None)
     if not whole:
         return None
     if owner is None and len(whole) > 1:
@@ -161,10 +162,7 @@ def _tell_unread(keys: list[Key], text: str, path: str, warn: Callable[[str], No
 
 
 def _distorted(path: str, names: list[str]) -> str:
-    return (
-        f"'{path}' {STATES_A_LENS}, which is not read: {some(list(dict.fromkeys(names)))}\n"
-        "  The camera is taken for a pinhole. For exact geometry, give its terms in camera.distortion."
-    )
+    return f"'{path}' {STATES_A_LENS}, which is not read: {some(list(dict.fromkeys(names)))}"
 
 
 def _from_table(table: Table, warn: Callable[[str], None]) -> Matrix:

@@ -269,3 +269,30 @@ def test_poses_that_many_sequences_share_are_read_once(tmp_path, monkeypatch):
     monkeypatch.setattr(pose_file, "read_table", lambda path: reads.append(path) or read(path))
     assert_poses(catalog_of(tmp_path / "?", img=".", camera={"poses": "../poses.txt"}), range(4))
     assert len(reads) == 1
+
+
+def with_depth_camera(root, text, file="both.txt"):
+    touch(root, "rgb/{}.png", range(2))
+    touch(root, "depth/{}.png", range(2))
+    (root / "both.txt").write_text(text)
+    camera = {"intrinsics": "both.txt", "distortion": {}, "depth": {"intrinsics": file, "to_img": np.eye(4)}}
+    return catalog_of(root, img="rgb", depth={"path": "depth", "units_per_meter": 1}, camera=camera)
+
+
+def named(form, value):
+    return "".join(f"{form.format(term)} = {value}\n" for term in ("fx", "fy", "cx", "cy"))
+
+
+@pytest.mark.parametrize(("img", "depth"), [("{}_rgb", "{}_d"), ("{}", "Depth.{}"), ("color_{}", "ir_{}")])
+def test_each_camera_takes_its_own_numbers_from_one_file(tmp_path, img, depth):
+    catalog = with_depth_camera(tmp_path, named(depth, 580) + named(img, 520))
+    assert (catalog.intrinsics[0, 0, 0], catalog.lenses["depth_intrinsics"][0, 0, 0]) == (520, 580)
+
+
+def test_advice_on_depths_camera_names_its_keys(tmp_path, caplog):
+    with pytest.raises(ConfigError, match="several cameras"):
+        with_depth_camera(tmp_path, named("Camera1.{}", 520) + named("Camera2.{}", 580))
+    with pytest.raises(ConfigError, match=r"(?s)camera\.depth\.intrinsics: .*set camera\.depth: null"):
+        with_depth_camera(tmp_path, named("{}", 520), "absent.txt")
+    with_depth_camera(tmp_path, named("{}", 520) + "k1 = 0.1")
+    assert "camera.depth.distortion" in caplog.text and "camera.distortion" not in caplog.text
