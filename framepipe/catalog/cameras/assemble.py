@@ -45,6 +45,7 @@ def camera_fields(
     if intrinsics is not None:
         with findings.noting():
             lenses = _with_given(lenses, sequences, sizes, config, findings, read)
+            _check_boxes(lenses, config)
     _check_rays(config, intrinsics is not None, findings)
     return {
         "intrinsics": intrinsics,
@@ -75,6 +76,17 @@ def _with_given(
         for name, values in (lenses | given).items()
         if config.depth or not name.startswith("depth_")
     }
+
+
+def _check_boxes(lenses: Fields, config: Config) -> None:
+    """A box cut from a frame would pass for a smaller copy of it."""
+    for name, key in (("img", "size"), ("depth", "depth_size")):
+        box = config.streams[name].region if key in lenses else None
+        if isinstance(box, tuple) and (np.abs(lenses[key] - box[2:]) > 0).any():
+            raise ConfigError(
+                f"{name}.region is {list(box)}, but '{config.camera.path}' has cameras for another size",
+                "Crop with transforms, which move the camera too, or give the region's intrinsics by hand.",
+            )
 
 
 def _check_rays(config: Config, has_intrinsics: bool, findings: Findings) -> None:

@@ -162,3 +162,11 @@ def test_a_glob_of_several_splits_is_refused(tmp_path):
     assert len(whole(tmp_path).file) == 2
     with pytest.raises(ConfigError, match=r"matches .*transforms_test\.json, .*transforms_train\.json"):
         whole(tmp_path, pair={"list": "transforms_*.json"})
+
+
+def test_a_box_of_the_frames_shape_is_no_smaller_copy(tmp_path):
+    img = {"region": [40, 30, 40, 30]}
+    with pytest.raises(ConfigError, match=r"img\.region is \[40, 30, 40, 30\]"):
+        whole(scene(tmp_path), img=img)
+    own = whole(scene(tmp_path, TOP | {"w": 40, "h": 30, "cx": 21, "cy": 14}), img=img)
+    assert own.intrinsics[0].tolist() == [[50, 0, 20.5], [0, 52, 13.5], [0, 0, 1]]
