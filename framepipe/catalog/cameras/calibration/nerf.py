@@ -39,9 +39,9 @@ _HARMLESS = re.compile(
 
 
 def read_frames(path: str) -> list[Frame]:
-    """Each frame's keys, over those at the top."""
+    """Each frame's keys, over those at the top. One that is null is left out."""
     try:
-        top = json.loads(read_text(path, MAX_BYTES))
+        top = json.loads(read_text(path, MAX_BYTES), object_hook=_without_nulls)
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"'{path}' is not valid JSON: {error}") from None
     frames = top.pop("frames", None) if isinstance(top, dict) else None
@@ -54,6 +54,10 @@ def read_frames(path: str) -> list[Frame]:
         if not isinstance(frame, dict) or not isinstance(frame.get("file_path"), str):
             raise ConfigError(f"{path}, frame {number}: there is no file_path", "Name each frame's image.")
     return [top | frame for frame in frames]
+
+
+def _without_nulls(keys: Frame) -> Frame:
+    return {key: value for key, value in keys.items() if value is not None}
 
 
 def is_transforms(path: str) -> bool:
@@ -88,7 +92,7 @@ def _camera(where: str, frame: Frame) -> Calibrated:
         raise ConfigError(f"{where}: distortion_params should be the six numbers {' '.join(_LENS[:6])}")
     terms = {}
     for key, value in (frame | dict(zip(_LENS, listed, strict=False))).items():
-        if key in _NUMBERS and value is not None:
+        if key in _NUMBERS:
             try:
                 terms[key] = float(value)
             except (TypeError, ValueError, OverflowError):

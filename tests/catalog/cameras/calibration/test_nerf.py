@@ -170,3 +170,10 @@ def test_a_box_of_the_frames_shape_is_no_smaller_copy(tmp_path):
         whole(scene(tmp_path), img=img)
     own = whole(scene(tmp_path, TOP | {"w": 40, "h": 30, "cx": 21, "cy": 14}), img=img)
     assert own.intrinsics[0].tolist() == [[50, 0, 20.5], [0, 52, 13.5], [0, 0, 1]]
+
+
+def test_null_says_nothing(tmp_path):
+    nulls = dict.fromkeys(("k1", "fl_y", "camera_model", "depth_file_path", "mask_path"))
+    batch = whole(scene(tmp_path, TOP | {"k1": 0.25}, nulls, more=False))
+    assert batch.depth is None and not batch.extra
+    assert (batch.distortion[:, 0].tolist(), batch.intrinsics[:, 1, 1].tolist()) == ([0.25] * 2, [52] * 2)
