@@ -29,7 +29,9 @@ class Hdf5Stack:
         with open_array(file, stream) as array:
             self.layout = frame_layout(array.header, array.header.shape[1:])
             spanned = (array.dataset.chunks or (1,))[0]
-        self._stream, self._spanned = stream, spanned
+            # Without a key, every read would search the whole file for its data set.
+            self._stream = stream.model_copy(update={"key": array.dataset.name})
+        self._spanned = spanned
         self._together = max(min(spanned, _MOST_KEPT_BYTES // self.layout.nbytes), 1)
         self._first, self._kept = 0, np.empty((0, 0), np.uint8)
 

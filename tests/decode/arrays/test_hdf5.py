@@ -130,3 +130,13 @@ def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     with pytest.raises(ConfigError, match=r'pip install "framepipe\[hdf5\]"'):
         Pipeline(img=tmp_path)
+
+
+def test_a_stack_without_a_key_is_not_sought_for_each_frame(tmp_path):
+    path = save(tmp_path / "a.h5", {"seen/rgb": RGB, "seen/depth": DEPTH})
+    stream, frame = Stream(path=str(path), kind="depth"), np.empty_like(DEPTH[0])
+    with path.open("rb") as file:
+        stack = hdf5_file.Hdf5Stack(file, stream)
+        with mock.patch("framepipe.catalog.hdf5.picture_keys", side_effect=AssertionError):
+            stack.read(file, 7, frame.data.cast("B"))
+    assert np.array_equal(frame, DEPTH[7])
