@@ -144,6 +144,8 @@ def _camera(layout: Layout, config: Config, draft: Draft) -> str:
     lines = ["", "", "camera:"]
     if intrinsics:
         lines.append(f"  intrinsics: {_quoted(intrinsics)}")
+    elif recording := _calibrated_recording(layout, config):
+        lines.append(f"  path: {_quoted(recording)}  # It states its cameras.")
     else:
         draft.unknown["camera.intrinsics"] = "None were found. Point clouds and normals need them."
         lines += [f"  # {draft.unknown['camera.intrinsics']}", "  # intrinsics: {fx: , fy: , cx: , cy: }"]
@@ -168,6 +170,12 @@ def _colmap_models(layout: Layout) -> Iterator[str]:
                 yield os.path.relpath(join(home, name), root).replace(os.sep, "/")
 
 
+def _calibrated_recording(layout: Layout, config: Config) -> str | None:
+    assert layout.img
+    path = layout.img.path(layout.roots[0])
+    return path if layout.img.media == Media.RECORDING and _readable(dict(config), "path", path) else None
+
+
 def _readable(keys: dict[str, object], key: str, name: str) -> bool:
     catalog, findings = examine(load_config(None, keys | {"camera": {key: name}}))
     return catalog is not None and not findings.faults
@@ -182,8 +190,7 @@ def _unused(layout: Layout) -> list[str]:
 
 
 def _described(series: Series) -> str:
-    clips = series.media >= Media.VIDEO and not storage.is_file(join(series.folder, series.pattern))
-    return f"{counted(series.frames, 'clip' if clips else 'frame')}; {series.format}"
+    return f"{counted(series.frames, 'clip' if series.counts_clips else 'frame')}; {series.format}"
 
 
 def _config(text: str, home: str) -> Config:

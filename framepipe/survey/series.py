@@ -64,6 +64,8 @@ class Series:
     values: tuple[float, float] | None = None
     """For depth, the least and greatest in one frame, apart from 0."""
     note: Note = Note()  # noqa: RUF009
+    counts_clips: bool = False
+    """Whether `frames` counts files that hold several each."""
 
     @property
     def track_key(self) -> str:
@@ -196,7 +198,7 @@ def _judge(top: str, folder: str, pattern: str, names: list[str], track: str | i
     note = ", which looks colour-mapped or packed" if name_says == "depth" and values is None else ""
     frames = length if len(names) == 1 else len(names)
     noted = note_of(join(folder, name), media, track)
-    found = f"{stored}{note}", stored.bits, values, noted
+    found = f"{stored}{note}", stored.bits, values, noted, min(length, len(names)) > 1
     return Series(folder, pattern, track, frames, media, role, role == name_says, *found)
 
 

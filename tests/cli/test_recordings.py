@@ -62,3 +62,19 @@ def test_a_missing_extra_is_named(framepipe, monkeypatch, make, module, extra):
         assert result.status and command in " ".join((result.out + result.err).split())
     result = framepipe("doctor", "--json")
     assert (result.status, result.json["missing_extras"][extra]) == (0, command)
+
+
+@pytest.mark.parametrize("names", ["a", "ab"])
+def test_init_takes_the_cameras_that_a_bag_states(framepipe, names):
+    for name in names:
+        Bag().pairs(2).camera_info("/camera/color/camera_info", [8, 0, 4.5, 0, 8, 2.5, 0, 0, 1]).save(
+            ".", name
+        )
+    framepipe("init", ".", "-o", "p.yaml")
+    assert Pipeline.from_yaml("p.yaml").fetch([1]).intrinsics[0, 0].tolist() == [8, 0, 4.5]
+
+
+def test_init_counts_stacks_as_clips(framepipe):
+    for name in ("1.h5", "2.h5"):
+        Path(episode()).rename(name)
+    assert "img:  # 2 clips" in framepipe("init", ".").out
