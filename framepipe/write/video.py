@@ -172,7 +172,7 @@ class Video(Joinable):
         with ExitStack() as stack:
             begun = stack.enter_context(open_video(segments[0]))
             first = begun.streams.video[0]
-            boxed = bool(self.output.stereo_tag)
+            boxed = bool(self.output.stereo_tag) and self.output.suffix == ".mp4"
             container = stack.enter_context(open_output(path, self.output.suffix, unofficial=boxed))
             # Without `opaque`, PyAV would open an encoder, which replaces the stream's headers.
             stream = container.add_stream_from_template(first, opaque=True)
@@ -212,6 +212,8 @@ class Video(Joinable):
         self, container: OutputContainer, picture: av.VideoFrame, rate: Fraction, frame: PackedSample
     ) -> av.VideoStream:
         settings, mode = self._settings[frame.file], stereo_mode(self.output, self.config)
+        # QuickTime has no box for the layout. FFmpeg 9 cannot convert a file that states it in two places.
+        in_frames, in_container = (mode, None) if self.output.suffix == ".mov" else (None, mode)
         lossless = is_lossless(picture)
         nvenc = not lossless and self._takes_nvenc(settings, picture.width, picture.height)
         rate = settings.version_1_rate or rate
@@ -230,10 +232,10 @@ class Video(Joinable):
             encoder = on_nvenc(self.output, settings.display.colour, self._gpu)
         else:
             threads = self._share(frame.arrays[0].nbytes).threads
-            encoder = on_cpu(self.output, settings.display.colour, picture, threads, mode)
+            encoder = on_cpu(self.output, settings.display.colour, picture, threads, in_frames)
         stream = add_encoder(container, encoder, picture, rate, settings.display.pixel_aspect)
-        if mode:
-            stream.metadata["stereo_mode"] = mode
+        if in_container:
+            stream.metadata["stereo_mode"] = in_container
         return stream
 
     def _require_nvenc_if(self, encoder: str | None) -> None:

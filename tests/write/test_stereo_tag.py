@@ -33,15 +33,19 @@ def box_mode(path):
         ("anaglyph", None, None),
     ],
 )
-def test_each_container_states_the_layout(tmp_path, layout, box, mode):
+def test_each_container_states_the_layout_once(tmp_path, layout, box, mode):
     step = {"stereo": {"layout": layout}}
     assert box_mode(write(tmp_path / "a.mp4", step, stereo_tag=True)) == box
     with av.open(str(write(tmp_path / "a.mkv", step, stereo_tag=True))) as container:
         stream = container.streams.video[0]
         assert stream.metadata.get("stereo_mode") == mode
         assert (stream.sample_aspect_ratio or 1) == 1  # unset is None or 0, by PyAV's version
-    settings = re.search(rb"frame-packing=(\d)", (tmp_path / "a.mp4").read_bytes())  # as x264 notes them
+    quicktime = write(tmp_path / "a.mov", step, stereo_tag=True).read_bytes()
+    settings = re.search(rb"frame-packing=(\d)", quicktime)  # as x264 notes them
     assert (settings and int(settings[1])) == {2: 3, 1: 4, None: None}[box]
+    # FFmpeg 9 fails on frames that are tagged both by the container and by the bitstream.
+    assert b"st3d" not in quicktime and b"vexu" not in quicktime
+    assert not any(b"frame-packing=" in (tmp_path / name).read_bytes() for name in ("a.mp4", "a.mkv"))
 
 
 def test_there_is_no_tag_unless_asked_and_it_changes_no_pixel(tmp_path):
