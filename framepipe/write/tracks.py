@@ -191,7 +191,7 @@ def _packets(
             end = min(ticks + (packet.duration or 0), round(tracks[0].seconds / float(packet.time_base)))
             ticks = max(ticks, 0)
             packet.duration = max(end - ticks, 0)
-        step = least_step if isinstance(converters[index], Copy | PlainText) else 0
+        step = least_step if isinstance(converters[index], Copy) else 0
         packet.pts = packet.dts = last[index] = max(ticks, last[index] + step) if index in last else ticks
         # A subtitle goes with the sound beside it: it may lie in the file long before its time.
         yield from ((now, each) for each in converters[index].convert(packet))

@@ -247,6 +247,18 @@ def test_subtitles_are_cut_with_the_picture(name, codec, suffix, subtitled):
         assert "Été".encode() in text and text.endswith(b"Bye")
 
 
+@pytest.mark.skipif(not CAN_CONVERT, reason="needs a newer PyAV")
+def test_subtitles_that_overlap_keep_their_times_in_mp4(tmp_path):
+    cues = [(0, 900, "sign"), (200, 400, "a"), (200, 500, "b"), (700, 950, "c")]
+    text = "".join(f"1\n00:00:00,{first:03} --> 00:00:00,{end}\n{words}\n\n" for first, end, words in cues)
+    (tmp_path / "s.srt").write_text(text)
+    ffmpeg("-i", film(tmp_path / "v.mp4", 1), "-i", tmp_path / "s.srt", "-c", "copy", tmp_path / "in.mkv")
+    _, times, packets = subtitles(convert(tmp_path / "in.mkv", ".mp4")[0])
+    assert times == [(0, 0.2), (0.2, 0.2), (0.4, 0.1), (0.5, 0.2), (0.7, 0.2), (0.9, 0.05)]
+    texts = [each[1:] for each in packets.split(b"\0")[1:]]
+    assert texts == [b"sign", b"sign\na\nb", b"sign\nb", b"sign", b"sign\nc", b"c"]
+
+
 @both
 @pytest.mark.parametrize(("name", "codec"), [("in.mkv", "srt"), ("in.mp4", "mov_text")])
 def test_chapters_and_the_title_are_kept(name, codec, suffix, subtitled):
