@@ -1,6 +1,7 @@
 """Coloured depth beside colour or over it, as a contact sheet or a video."""
 
 import os
+import warnings
 from dataclasses import dataclass
 
 import torch
@@ -80,9 +81,11 @@ def _video(
 ) -> int:
     sizes, written = None, 0
     with (
+        warnings.catch_warnings(),
         Writer({"preview": literal(path)}, overwrite=overwrite, source=pipe) as writer,
         progress(len(rows)) as advance,
     ):
+        warnings.filterwarnings("ignore", "A video that joins")  # a preview needs no sound
         for batch in pipe.batches(rows):
             sizes = sizes or _sizes(batch, min(1, _VIDEO_WIDTH / batch.img.shape[-1]))
             writer.write(batch, preview=_picture(batch, colours, sizes, overlay))

@@ -7,6 +7,7 @@ import torch
 
 from framepipe import Pipeline
 from framepipe.process import colorize
+from tests.write.films import STEREO, film, frame_times
 
 
 @pytest.fixture
@@ -96,3 +97,12 @@ def test_a_far_sky_does_not_flatten_the_range(framepipe, data):
         "preview", "--preset", "tartanair", "--root", data / "tartanair_v2", "-o", "a.jpg", "--json"
     )
     assert result.json["far"] < 200
+
+
+def test_a_video_of_several_clips_does_not_ask_for_a_path_that_it_cannot_take(framepipe):
+    for name in "ab":
+        Path(name).mkdir()
+        film(Path(name, "v.mp4"), 0.2, sounds=[STEREO])
+    result = framepipe("preview", "--img", "v.mp4", "--set", "root=[a, b]", "-o", "both.mp4")
+    assert result.status == 0 and "{sequence}" not in result.err
+    assert len(frame_times("both.mp4")) == 10
