@@ -265,11 +265,16 @@ class Config(Data):
     @property
     def sets(self) -> dict[str, "Config"]:
         """Each set of the mix by name, as a pipeline of its own."""
-        alone = self.model_copy(update={"mix": (), "epoch_samples": None})
-        return {
-            each.name: alone.model_copy(update={key: getattr(each, key) for key in Data.model_fields})
-            for each in self.mix
-        }
+        return {each.name: self._alone(each) for each in self.mix}
+
+    def of_sequence(self, sequence: str) -> "Config":
+        """The keys that it is read under: in a mix, those of its set."""
+        sets = [each for each in self.mix if sequence.startswith(f"{each.name}/")]
+        return self._alone(max(sets, key=lambda each: len(each.name))) if sets else self
+
+    def _alone(self, mixed: MixedSet) -> "Config":
+        keys = {key: getattr(mixed, key) for key in Data.model_fields}
+        return self.model_copy(update={**keys, "mix": (), "epoch_samples": None})
 
     def with_sets(self, sets: Sequence[MixedSet]) -> "Config":
         return self.model_copy(update={"mix": tuple(sets), **all_streams(sets)})

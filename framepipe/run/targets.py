@@ -200,7 +200,11 @@ class JoinedTarget(Target):
         assert isinstance(self._format, Joinable)
         segments = (self.record.segment(chunk.start) for chunk in joined.chunks)
         finished = [each for each in segments if os.path.isfile(each) and os.path.getsize(each)]
-        self._format.begin(self._samples.files(joined.samples[:1])[0], self._longest_chunk, finished)
+        [first], [sequence] = (
+            self._samples.files(joined.samples[:1]),
+            self._samples.sequences(joined.samples[:1]),
+        )
+        self._format.begin(first, sequence, self._longest_chunk, finished)
         return self._format
 
     def _timeline(self, joined: _Joined) -> Timeline:

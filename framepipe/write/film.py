@@ -102,7 +102,8 @@ def plan_film(output: Output, timeline: Timeline, config: Config | None) -> Film
                 )
     if isinstance(output.audio, str):
         skipped = _skipped_frames(timeline, config) if skipped is None else skipped
-        _add_sound_file(film, output, output.audio, skipped, timeline, stops=bool(config and config.stop))
+        stops = bool(config and (config.stop or config.stop_s))
+        _add_sound_file(film, output, output.audio, skipped, timeline, stops=stops)
     return film
 
 

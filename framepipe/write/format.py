@@ -36,7 +36,7 @@ class Format:
 class Joinable(Format):
     """A format that holds many samples in one file, made of segments that are written independently."""
 
-    def begin(self, first: str, segment_frames: int, finished: Sequence[str]) -> None:
+    def begin(self, first: str, sequence: str, segment_frames: int, finished: Sequence[str]) -> None:
         """A file starts with the sample from `first`. Its segments must match those that are `finished`."""
 
     def at_once(self, frame_bytes: int) -> int:

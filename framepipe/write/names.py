@@ -34,6 +34,11 @@ def first_files(batch: Batch) -> list[str]:
     return [file if isinstance(file, str) else file[0] for file in batch.file]
 
 
+def sequences_of(batch: Batch) -> list[str]:
+    """A batch that was made by hand may name none."""
+    return list(batch.sequence) or [""] * len(batch.file)
+
+
 def source_video(file: str) -> str | None:
     """The video that an entry of `Batch.file` is a frame of, if any."""
     path, number = split_frame(file)

@@ -41,6 +41,7 @@ class PackedSample(NamedTuple):
 
     arrays: tuple[NDArray[Any], ...]
     file: str
+    sequence: str = ""
 
 
 def field_of(batch: Batch, field: str) -> Tensor:

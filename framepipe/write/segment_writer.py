@@ -12,7 +12,7 @@ from framepipe.write.atomic import draft, explained
 from framepipe.write.background import Background, Staged
 from framepipe.write.budget import MOST_AT_ONCE, release_freed_memory
 from framepipe.write.format import AddFrame, Format, Joinable
-from framepipe.write.names import first_files
+from framepipe.write.names import first_files, sequences_of
 from framepipe.write.timeline import Timeline
 
 
@@ -47,12 +47,15 @@ class SegmentWriter:
         staged, cost = self._background.stage(
             self._format.pack(batch), self._format.field, first_files(batch)
         )
+        sequences = sequences_of(batch)
         for row, (segment, number) in places.items():
             if segment is not self._current:
                 self.end_segment()
                 self._current, self._begun = segment, self._begun + 1
                 self._thread = self._threads[self._begun % self._format.at_once(cost)]
-            self._background.submit(self._thread, cost, self._add, segment, staged, row, number)
+            self._background.submit(
+                self._thread, cost, self._add, segment, staged, row, sequences[row], number
+            )
             if number == segment.last:
                 self.end_segment()
 
@@ -67,8 +70,8 @@ class SegmentWriter:
             with suppress(InterruptedError, OutputError), self._open.popitem()[1][0]:
                 raise InterruptedError
 
-    def _add(self, segment: Segment, staged: Staged, row: int, number: int) -> None:
-        frame = staged.frame(row, segment.destination)
+    def _add(self, segment: Segment, staged: Staged, row: int, sequence: str, number: int) -> None:
+        frame = staged.frame(row, segment.destination)._replace(sequence=sequence)
         if segment not in self._open:
             with ExitStack() as stack:
                 name = stack.enter_context(

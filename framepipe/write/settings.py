@@ -10,7 +10,7 @@ from framepipe.catalog.video.file import open_video
 from framepipe.config.output import Output
 from framepipe.config.schema import Config
 from framepipe.write.display import Colour, Display, display_of
-from framepipe.write.names import source_video, split_frame
+from framepipe.write.names import source_video
 
 CAN_ROTATE = hasattr(av.VideoStream, "set_display_matrix")
 ENCODER_TAG = "ENCODED_ON"
@@ -28,7 +28,7 @@ class Settings:
     """Set where the video began with segments of version 1, which new ones must then match."""
 
 
-class SettingsByFile:
+class SettingsBySequence:
     """A video for each sequence goes by its own source, and one video for all by the first."""
 
     def __init__(
@@ -37,11 +37,11 @@ class SettingsByFile:
         self._output, self._field, self._config, self._warn = output, field, config, warn
         self._known: dict[str | None, Settings] = {}
 
-    def __getitem__(self, file: str) -> Settings:
+    def of(self, file: str, sequence: str) -> Settings:
         """For the video that this entry of `Batch.file` goes into."""
-        if (key := self._key(file)) not in self._known:
-            source = source_video(file)
-            display = display_of(source, self._config) if source else Display()
+        if (key := self._key(sequence)) not in self._known:
+            source, config = source_video(file), self._config and self._config.of_sequence(sequence)
+            display = display_of(source, config) if source else Display()
             if self._field not in _IN_SOURCE_COLOURS:
                 display = Display(pixel_aspect=display.pixel_aspect, matrix=display.matrix)
             self._known[key] = Settings(source, display, self._output.encoder or "cpu")
@@ -49,27 +49,26 @@ class SettingsByFile:
                 self._warn(f"'{source}' {loss}")
         return self._known[key]
 
-    def match(self, file: str, segment: str) -> None:
+    def match(self, file: str, sequence: str, segment: str) -> None:
         """Go on as an earlier run began."""
-        settings = self[file]
+        settings, key = self.of(file, sequence), self._key(sequence)
         with open_video(segment, probe=False) as container:
             context, tags = container.streams.video[0].codec_context, container.metadata
             colour = Colour(primaries=context.color_primaries, transfer=context.color_trc)
             colour = settings.display.colour if context.name == "ffv1" else colour
         if ENCODER_TAG in tags:
-            self._known[self._key(file)] = replace(settings, encoder=tags[ENCODER_TAG])
+            self._known[key] = replace(settings, encoder=tags[ENCODER_TAG])
             return
         display = replace(settings.display, colour=colour, pixel_aspect=Fraction(1))
-        self._known[self._key(file)] = Settings(settings.source, display, "cpu", Fraction(tags["RATE"]))
+        self._known[key] = Settings(settings.source, display, "cpu", Fraction(tags["RATE"]))
         if display != settings.display:
             self._warn(
                 f"An earlier framepipe began '{self._output.path}', so it goes on in BT.709 with square"
                 " pixels. To keep the source's matrix and shape, give --overwrite."
             )
 
-    def _key(self, file: str) -> str | None:
-        path, number = split_frame(file)
-        return path if self._output.per_sequence and number is not None else None
+    def _key(self, sequence: str) -> str | None:
+        return sequence if self._output.per_sequence else None
 
     def _losses(self, display: Display) -> Iterator[str]:
         output, path = self._output, self._output.path

@@ -35,6 +35,8 @@ class Timeline:
     excerpts: tuple[Excerpt, ...] = ()
     first: str = ""
     """The first frame's file."""
+    sequence: str = ""
+    """And its sequence."""
 
 
 def make_timeline(
@@ -46,7 +48,7 @@ def make_timeline(
 ) -> Timeline:
     """The source's timing, sequence after sequence; or a constant rate where it has none, or `fps` is set."""
     ends = np.cumsum([len(list(run)) for _, run in groupby(sequences)], dtype=np.int64)
-    timestamps = timestamps + _shifts(files, config.img.track if config else None)
+    timestamps = timestamps + _shifts(files, sequences, config)
     steps = np.diff(timestamps, append=np.nan)
     steps[ends - 1] = np.nan
     timed = not (steps < 0).any() and (steps > 0).any()
@@ -62,15 +64,17 @@ def make_timeline(
         for first, end in zip([0, *ends], ends, strict=False):
             if (video := source_video(files[first])) and np.isfinite(timestamps[first]):
                 excerpts.append(Excerpt(video, timestamps[first], seconds[end] - seconds[first]))
-    return Timeline(seconds, rate, tuple(excerpts), files[0])
+    return Timeline(seconds, rate, tuple(excerpts), files[0], sequences[0])
 
 
-def _shifts(files: Sequence[str], track: int | str | None) -> NDArray[np.float64]:
+def _shifts(files: Sequence[str], sequences: Sequence[str], config: Config | None) -> NDArray[np.float64]:
     """What closes the jumps of each file's clock."""
     shifts, first = np.zeros(len(files)), 0
-    for _, run in groupby(map(split_frame, files), key=lambda frame: frame[0]):
-        numbers = [number for _, number in run]
+    frames = ((sequence, *split_frame(file)) for sequence, file in zip(sequences, files, strict=True))
+    for (sequence, _), run in groupby(frames, key=lambda frame: frame[:2]):
+        numbers = [frame[2] for frame in run]
         if video := source_video(files[first]):
+            track = config.of_sequence(sequence).img.track if config else None
             shifts[first : first + len(numbers)] = clock_of(video, track).shift(np.array(numbers))
         first += len(numbers)
     return shifts

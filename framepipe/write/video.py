@@ -33,7 +33,7 @@ from framepipe.write.display import Display
 from framepipe.write.encoders import add_encoder, ffv1, is_hevc, is_lossless, on_cpu, on_nvenc, picture_of
 from framepipe.write.film import Film, check_sound_file, plan_film
 from framepipe.write.format import AddFrame, Joinable
-from framepipe.write.names import first_files
+from framepipe.write.names import first_files, sequences_of
 from framepipe.write.packing import (
     Packed,
     PackedSample,
@@ -43,7 +43,7 @@ from framepipe.write.packing import (
     pack_picture,
     pack_yuv420,
 )
-from framepipe.write.settings import CAN_ROTATE, ENCODER_TAG, Settings, SettingsByFile
+from framepipe.write.settings import CAN_ROTATE, ENCODER_TAG, Settings, SettingsBySequence
 from framepipe.write.stereo_tag import stereo_mode
 from framepipe.write.timeline import Timeline
 from framepipe.write.tracks import Timed
@@ -61,8 +61,8 @@ class Video(Joinable):
     ) -> None:
         super().__init__(output, field, config)
         self._on_trial = on_trial
-        self._settings = SettingsByFile(output, field, config, self._warn)
-        self._films: dict[tuple[str, float], Film] = {}
+        self._settings = SettingsBySequence(output, field, config, self._warn)
+        self._films: dict[tuple[str, str, float], Film] = {}
         self._segment_frames: int | None = None
         self._gpu: int | None = None
         self._relative_tag: str | None = None
@@ -71,11 +71,11 @@ class Video(Joinable):
             check_sound_file(output.audio)
         self._require_nvenc_if(output.encoder)
 
-    def begin(self, first: str, segment_frames: int, finished: Sequence[str]) -> None:
+    def begin(self, first: str, sequence: str, segment_frames: int, finished: Sequence[str]) -> None:
         self._segment_frames = segment_frames
         if finished:
-            self._settings.match(first, finished[0])
-        self._require_nvenc_if(self._settings[first].encoder)
+            self._settings.match(first, sequence, finished[0])
+        self._require_nvenc_if(self._settings.of(first, sequence).encoder)
 
     def at_once(self, frame_bytes: int) -> int:
         return self._share(frame_bytes).at_once
@@ -87,7 +87,7 @@ class Video(Joinable):
     def pack(self, batch: Batch) -> Packed:
         frames = frames_of(batch, self.field, (1, 3), "a video")
         output, self._gpu = self.output, frames.device.index
-        rows = [self._settings[file] for file in first_files(batch)]
+        rows = list(map(self._settings.of, first_files(batch), sequences_of(batch)))
         if output.units_per_meter or is_measurement(frames):
             if output.suffix != ".mkv" or output.codec not in (None, "ffv1") or frames.shape[1] != 1:
                 raise ConfigError(
@@ -186,7 +186,7 @@ class Video(Joinable):
                 stream.metadata[RELATIVE_TAG] = relative
             elif self.output.units_per_meter:
                 stream.metadata[UNIT_KEY] = f"{self.output.units_per_meter:.17g}"
-            if (matrix := self._settings[timeline.first].display.matrix) and CAN_ROTATE:
+            if (matrix := self._settings.of(timeline.first, timeline.sequence).display.matrix) and CAN_ROTATE:
                 stream.set_display_matrix(matrix)
             # Probing decodes a frame of each segment, and only FFV1 has more than one pixel format.
             packets = partial(self._packets, segments, probe=first.codec_context.name == "ffv1")
@@ -197,10 +197,11 @@ class Video(Joinable):
                 container.mux(packet)
 
     def _film(self, timeline: Timeline) -> Film:
-        key = timeline.first, float(timeline.seconds[-1])
+        key = timeline.first, timeline.sequence, float(timeline.seconds[-1])
         if key not in self._films:
+            config = self.config and self.config.of_sequence(timeline.sequence)
             try:
-                self._films[key] = plan_film(self.output, timeline, self.config)
+                self._films[key] = plan_film(self.output, timeline, config)
             except _FAULTS as error:
                 self._films[key] = Film()
                 self._warn(
@@ -211,7 +212,7 @@ class Video(Joinable):
     def _start(
         self, container: OutputContainer, picture: av.VideoFrame, rate: Fraction, frame: PackedSample
     ) -> av.VideoStream:
-        settings, mode = self._settings[frame.file], stereo_mode(self.output, self.config)
+        settings, mode = self._settings.of(frame.file, frame.sequence), stereo_mode(self.output, self.config)
         # QuickTime has no box for the layout. FFmpeg 9 cannot convert a file that states it in two places.
         in_frames, in_container = (mode, None) if self.output.suffix == ".mov" else (None, mode)
         lossless = is_lossless(picture)

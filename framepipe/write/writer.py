@@ -24,7 +24,7 @@ from framepipe.write.background import DEFAULT_MEMORY_LIMIT
 from framepipe.write.choose import format_for, is_joined
 from framepipe.write.driver import Driver
 from framepipe.write.file_writer import FileWriter
-from framepipe.write.names import Guard, Pattern, first_files
+from framepipe.write.names import Guard, Pattern, first_files, sequences_of
 from framepipe.write.segment_writer import Segment, SegmentWriter, join
 from framepipe.write.timeline import Timeline, make_timeline
 
@@ -82,7 +82,7 @@ class Writer:
         times = (
             batch.timestamp.reshape(count, -1)[:, 0].tolist() if len(batch.timestamp) else [math.nan] * count
         )
-        samples = zip(batch.file, batch.sequence or [""] * count, times, strict=True)
+        samples = zip(batch.file, sequences_of(batch), times, strict=True)
         repeated = batch.repeated.tolist() or [False] * count
         rows = {row: (indices[row], sample) for row, sample in enumerate(samples) if not repeated[row]}
         self._count += count
@@ -195,15 +195,15 @@ class _Entry:
 
     def _expected_rate(self) -> Fraction:
         """What to tell the encoder before the timestamps are all in. It only guides the bit rate."""
-        files, times = [""], [math.nan]
+        files, sequence, times = [""], "", [math.nan]
         if self._source is not None:
             catalog = self._source.catalog
-            rows = slice(catalog.sequence_first[1])
+            rows, sequence = slice(catalog.sequence_first[1]), catalog.sequence_names[0]
             files, times = (
                 catalog.sources["img"].names(catalog.frames["img"][rows]),
                 catalog.timestamps[rows].tolist(),
             )
-        return self._timeline([(file, "", time) for file, time in zip(files, times, strict=True)]).rate
+        return self._timeline([(file, sequence, time) for file, time in zip(files, times, strict=True)]).rate
 
     def _timeline(self, samples: list[_Sample]) -> Timeline:
         files, sequences, times = zip(*samples, strict=True)

@@ -18,7 +18,7 @@ from framepipe.write import Writer
 from framepipe.write.packing import pack_picture, pack_yuv420
 from framepipe.write.settings import CAN_ROTATE
 from framepipe.write.subtitles import CAN_CONVERT
-from tests.write.films import GREEN, STEREO, convert, ffmpeg, film, flat, frame_times, hdr_film
+from tests.write.films import GREEN, STEREO, beeps, convert, ffmpeg, film, flat, frame_times, hdr_film
 
 HAS_CHAPTERS = hasattr(av.container.OutputContainer, "set_chapters")
 both = pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
@@ -355,3 +355,35 @@ def test_segments_of_version_1_are_joined_with_new_ones(tmp_path):
     assert frame_times(tmp_path / "o.mp4") == pytest.approx(np.arange(15) / 25)
     back = Pipeline(img=tmp_path / "o.mp4", device="cpu").fetch(range(15)).img
     assert (back.int() - pipe.fetch(range(15)).img).abs().max() <= 3
+
+
+@pytest.mark.parametrize("by_writer", [False, True])
+def test_each_set_of_a_mix_is_written_by_its_own_keys(by_writer, tmp_path):
+    source = flat(tmp_path / "v.mp4", colorspace="smpte170m")
+    mix = [{"name": "a", "img": source}, {"name": "a/b", "img": {"path": source, "matrix": "bt709"}}]
+    output = {"img": tmp_path / "out" / "{sequence}.mp4"}
+    pipe = Pipeline(mix=mix, batch_size=4, device="cpu", output=output)
+    if by_writer:
+        with Writer(output, source=pipe) as writer:
+            for batch in pipe:
+                writer.write(batch)
+    else:
+        run(pipe)
+    written = [codes_and_tags(tmp_path / "out" / f"{name}.mp4") for name in pipe.catalog.sequence_names]
+    assert written == [(pytest.approx(GREEN, abs=1), tags) for tags in [(6, 2, 2), (1, 1, 1)]]
+
+
+def test_a_track_that_one_set_of_a_mix_names_is_not_sought_in_the_next(tmp_path):
+    with av.open(str(tmp_path / "two.mkv"), "w") as container:
+        for stream in [container.add_stream("ffv1", rate=25, width=96, height=64) for _ in range(2)]:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.zeros((64, 96, 3), np.uint8))))
+            container.mux(stream.encode(None))
+    mix = [
+        {"img": {"path": tmp_path / "two.mkv", "track": 1}},
+        {"img": film(tmp_path / "v.mp4", sounds=[STEREO])},
+    ]
+    pipe = Pipeline(mix=mix, device="cpu", output={"img": tmp_path / "out" / "{sequence}.mp4"})
+    run(pipe)
+    assert beeps(tmp_path / "out" / f"{pipe.catalog.sequence_names[1]}.mp4")[0] == pytest.approx(
+        [0.5, 1.5], abs=0.03
+    )

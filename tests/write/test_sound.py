@@ -232,6 +232,13 @@ def test_a_film_gives_sound_to_its_frames_and_a_wrong_rate_is_told(tmp_path):
     assert "2.0 s of sound for 0.3 s of video at 30 frames a second. Its own frame rate is 25." in told
 
 
+@pytest.mark.parametrize("cut", [{"stop": 10}, {"stop_s": 0.4}])
+def test_a_sound_file_may_outlast_a_video_that_is_cut_short(cut, tmp_path):
+    output = {"audio": sound_file(tmp_path / "dub.flac", "flac")}
+    path, told = convert(film(tmp_path / "in.mp4"), ".mkv", output, **cut)
+    assert (len(frame_times(path)), told) == (10, "")
+
+
 def test_a_file_replaces_a_videos_sound(tmp_path):
     source = film(tmp_path / "in.ts", sounds=[("mp2", 48000, "mono")], start=3)
     path, _ = convert(source, ".mkv", {"audio": sound_file(tmp_path / "dub.flac", "flac")}, start=10)
