@@ -138,7 +138,7 @@ def _terms(rule: Rule) -> NDArray[np.int32]:
     """`[5,codes]`: the term of every code under each gain."""
     codes = np.arange(1 << rule.bits, dtype=np.int64)
     offsets = np.stack([codes - rule.black, *[codes - (1 << rule.bits - 1)] * 4])
-    products = offsets * np.array(rule[2:], np.int64)[:, None]
+    products: NDArray[np.int64] = offsets * np.array(rule[2:], np.int64)[:, None]
     return ((products + (1 << _GAIN_BITS - 1)) >> _GAIN_BITS).astype(np.int32)
 
 

@@ -49,7 +49,7 @@ class Span:
         self.frames: list[int] = frames.tolist()
         self.first_use: list[int] = first_use.tolist()
         self.last_use: list[int] = (start + samples[lasts[ranked]]).tolist()
-        self.due = np.minimum.accumulate(np.append(first_use, self.stop)[::-1])[::-1]
+        self.due = np.minimum.accumulate(np.append(first_use, [self.stop])[::-1])[::-1]
         """The first sample that needs this slot or any later one; one more entry gives `stop`."""
         self.files, self.numbers = (each.tolist() for each in input.source.locate(frames))
         self.decoded = {name: Frames.empty(len(frames) + 1) for name in input.streams}
@@ -66,7 +66,7 @@ def ascending_sections(leading: NDArray[np.int64], ends: NDArray[np.int64]) -> N
     """
     irregular = ends.searchsorted((np.diff(leading) < 0).nonzero()[0] + 1, "right")
     begins = np.zeros(len(leading) + 1, np.int64)
-    begins[ends[irregular]] = begins[np.append(0, ends)[irregular]] = 1
+    begins[ends[irregular]] = begins[np.append([0], ends)[irregular]] = 1
     return begins[:-1].cumsum()
 
 

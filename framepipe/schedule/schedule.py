@@ -143,7 +143,7 @@ class Schedule:
             plan = deal_batches(epoch, order, ends, start, rank, even=self._even)
         if config.views and config.views.fewest < config.views.most:
             # By where the step starts, on which all ranks agree.
-            steps = np.append(start, plan.reached)[:-1]
+            steps = np.append([start], plan.reached)[:-1]
             plan = replace(plan, views=view_counts(config.views, config.seed, epoch, steps))
         if self._mixture and self._sampler is None:  # a set's samples are converted together
             plan = sort_batches(plan, self._mixture.sets_of(plan.samples))

@@ -29,7 +29,8 @@ def shuffle_in_runs(count: int, run: int, seed: int, epoch: int) -> NDArray[np.i
     pooled = whole - whole % POOL_RUNS
     pools = _mixed(runs[:pooled], seed, epoch).reshape(-1, POOL_RUNS, run).transpose(0, 2, 1)
     rest = _mixed(np.concatenate((runs[pooled:].ravel(), np.arange(whole * run, count))), seed, epoch)
-    return (np.concatenate((pools.ravel(), rest)) + offset) % count
+    order: NDArray[np.int64] = (np.concatenate((pools.ravel(), rest)) + offset) % count
+    return order
 
 
 def _mixed(samples: NDArray[np.int64], seed: int, epoch: int) -> NDArray[np.int64]:

@@ -24,7 +24,7 @@ class ViewSamples:
                 f"views takes {views.most} frames, but the longest sequence has {lengths.max()}.",
                 "Lower views.count.",
             )
-        self.first = np.append(0, (lengths * ~short).cumsum())
+        self.first = np.append([0], (lengths * ~short).cumsum())
         """Sequence `i` holds samples `first[i]` up to `first[i + 1]`."""
 
     def __len__(self) -> int:

@@ -83,6 +83,6 @@ def _along(array: NDArray[Any], index: NDArray[np.int32], axis: int) -> NDArray[
     if OUTSIDE not in (first, last) and (np.diff(index) == (1 if first <= last else -1)).all():
         run = array[first : last + 1] if first <= last else array[last : first + 1][::-1]
         return run.swapaxes(axis, 0)
-    moved = array.swapaxes(axis, 0).take(index, axis, mode="clip")
+    moved: NDArray[Any] = array.swapaxes(axis, 0).take(index, axis, mode="clip")
     moved.swapaxes(axis, 0)[index == OUTSIDE] = 0
     return moved

@@ -63,7 +63,7 @@ def regrouped(catalog: Catalog, names: tuple[str, ...], groups: list[list[int]])
     rows, first = np.concatenate(groups, dtype=np.int64), firsts([*map(len, groups)])
 
     def taken(values: _Rows) -> _Rows:
-        return values if values is None else values[rows]  # type: ignore[return-value]
+        return values if values is None else values[rows]  # type: ignore[return-value, unused-ignore]
 
     return replace(
         catalog,

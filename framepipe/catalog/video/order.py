@@ -35,7 +35,7 @@ class Ordering:
         untimed = (rows["pts"] == NO_TIME).any() or (reorders and container in _WITHOUT_PTS)
         times = rows["dts" if untimed else "pts"]
         # Where files were joined, the clock starts again.
-        part = np.cumsum(np.append(False, (rows["dts"][1:] < rows["dts"][:-1]) & rows["key"][1:]))
+        part = np.cumsum(np.append([False], (rows["dts"][1:] < rows["dts"][:-1]) & rows["key"][1:]))
         part = part if container in ("mpegts", "mpeg") else np.zeros_like(part)
         by_time = np.lexsort((times, part))
         order = by_time[rows["shown"][by_time]]
@@ -90,7 +90,7 @@ def start_packets(rows: NDArray[np.void], frames: NDArray[np.int32]) -> Numbers:
     """For each packet, the keyframe to decode from. `frames` is the frame that each shows."""
     keys = np.union1d(np.flatnonzero(rows["key"]), [] if rows["key"].any() else [0]).astype(np.int64)
     if (frames[: keys[0]] != HIDDEN).any():
-        keys = np.append(0, keys)
+        keys = np.append([0], keys)
     which = np.maximum(np.searchsorted(keys, np.arange(len(rows)), side="right") - 1, 0)
     key = keys[which]
     # In an open group of pictures, those that show before their keyframe lean on the group before.
