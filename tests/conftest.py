@@ -60,7 +60,7 @@ def device(request):
 @pytest.fixture(scope="session")
 def data():
     """The folder of real files: FRAMEPIPE_DATA, or ../shared/data beside the checkout."""
-    folder = Path(os.environ.get("FRAMEPIPE_DATA", ROOT.parent / "shared" / "data"))
+    folder = Path(os.environ.get("FRAMEPIPE_DATA", ROOT.parent / "shared" / "data")).resolve()
     if not folder.is_dir():
         pytest.skip(f"the real files are not in {folder}; set FRAMEPIPE_DATA to their folder")
     return folder
