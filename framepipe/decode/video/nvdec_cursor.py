@@ -124,13 +124,14 @@ class NvdecCursor(Cursor):
             return
         if number == self.first:
             data = memoryview(bytearray(self._headers) + data)
-        surfaces = self._session.feed(data, needed=frame in self._rows or frame >= self.passed)
-        if self.flagged.item(number) or (not surfaces and self.shows(number) and self._prefix):
+        in_use = *(surface for _, surface in self._queued), *self._held.values()
+        shown, surface = self._session.feed(data, frame in self._rows or frame >= self.passed, in_use)
+        if self.flagged.item(number) or (not shown and self.shows(number) and self._prefix):
             self.spoil(number)
-        elif len(surfaces) > 1 or (not surfaces and self.shows(number)):
+        elif shown > 1 or (not shown and self.shows(number)):
             raise Refused("NVDEC did not give one picture for each packet")
-        elif surfaces and surfaces[0] >= 0:
-            self._queued.append((number, surfaces[0]))
+        elif shown and surface >= 0:
+            self._queued.append((number, surface))
 
     def _release(self, surface: int, forget: bool = True) -> None:
         """Finish with a surface, or with all if it is -1."""
