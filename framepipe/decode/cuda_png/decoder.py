@@ -18,6 +18,7 @@ from framepipe.device.kernels import load_kernels
 
 SOURCE = Path(__file__).with_name("kernels.cu")
 
+_GROUP, _LANES, _USEFUL_BYTES = 512, 4, 2_600_000_000
 _LARGE_FRAME_BYTES, _LARGE_FRAME_LANES = 2 << 20, 7
 
 
@@ -42,7 +43,7 @@ class CudaPng(Decoder):
         self._device, self._kernels = device, load_kernels(SOURCE, device)
 
     def capacity(self, video: VideoIndex | None) -> Capacity:
-        return _Capacity(group=512, lanes=4, useful_bytes=2_700_000_000)
+        return _Capacity(_GROUP, _LANES, useful_bytes=_USEFUL_BYTES)
 
     def decode(self, request: Request) -> Decoded:
         encoded, paths, decoded = request.encoded, request.paths, Decoded(request)
