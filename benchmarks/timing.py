@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
 
+from benchmarks.gpu_profile import traced
 from benchmarks.profiler import sampled
 from benchmarks.trial import Result, Spread, Trial
 from benchmarks.usage import PeakMemory, device_mb, loader_mb, processor_seconds
@@ -54,7 +55,8 @@ def steady(trial: Trial, batches: Iterator[int], *, burst: int = 1, ahead: int =
 def repeated(trial: Trial, run: Callable[[], int]) -> Result:
     """Time several calls of `run`, which returns how many samples it delivered. Two do if they are long."""
     rates: list[float] = []
-    with sampled(trial.profile), PeakMemory(lambda: loader_mb(trial.others_mb)) as memory:
+    memory = PeakMemory(lambda: loader_mb(trial.others_mb))
+    with sampled(trial.profile), traced(trial.profile), memory:
         busy = processor_seconds()
         begin = start = clock()
         while len(rates) < trial.repeats:

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks import isolate, machine, profiler, tables, workloads
+from benchmarks import gpu_profile, isolate, machine, profiler, tables, workloads
 from benchmarks.cases import CASES
 from benchmarks.trial import Trial
 
@@ -40,7 +40,7 @@ def main(argv: list[str] | None = None) -> int:
             label += f": {rate / first_rates.setdefault(name, rate):.0%}"
         print(f"{label}  {tables.summary(outcome)}", flush=True)
         if profile:
-            print(profiler.summary(profile), flush=True)
+            print(profiler.summary(profile), gpu_profile.summary(profile), sep="\n", flush=True)
     return int(failed)
 
 
@@ -59,7 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--profile",
         type=Path,
-        help="a new folder for py-spy's stacks, which are also summed up; it costs cores",
+        help="a new folder for py-spy's stacks and the GPU's times, which are also summed up; it costs cores",
     )
     add("--seconds", type=float, default=0.5, help="the least that a repeat lasts (%(default)s)")
     add("--limit", type=float, default=60, help="seconds that a try has (%(default)s)")

@@ -1,6 +1,7 @@
 """Builds the benchmark's files from a few real pairs: `python -m benchmarks.workloads PAIRS DIR`.
 
 png, jpeg, hd    rgb/ and depth/, each file a copy of its own
+hd_long          hard links to hd's files: four times as many pairs
 hd_jpeg          hd's colour as JPEG, with no depth
 iw3              png, with a range in each depth file's text chunks
 npy, exr, npz    png's colour, with float32 depth
@@ -113,6 +114,10 @@ def _hd(order: _Order) -> None:
     _copy(_each(lambda mosaic: _encode(mosaic, "png"), order.mosaics()), order.path, order.sizes.hd)
 
 
+def _hd_long(order: _Order) -> None:
+    _link(order.files_of("hd"), order.path, 4 * order.sizes.hd)
+
+
 def _hd_jpeg(order: _Order) -> None:
     if order.stream == "rgb":
         _copy(_each(_as_jpeg, order.mosaics()), order.path, 2 * order.sizes.hd, ".jpg")
@@ -192,6 +197,7 @@ WORKLOADS: dict[str, tuple[Callable[[_Order], None], str | None]] = {
     "png": (_png, None),
     "jpeg": (_jpeg, None),
     "hd": (_hd, None),
+    "hd_long": (_hd_long, "hd"),
     "hd_jpeg": (_hd_jpeg, None),
     "iw3": (_iw3, "png"),
     "npy": (_floats, "png"),
