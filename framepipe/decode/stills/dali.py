@@ -3,7 +3,6 @@
 import ctypes
 import importlib
 import sys
-import threading
 from itertools import accumulate, groupby
 from types import ModuleType
 from typing import Any, ClassVar
@@ -54,14 +53,9 @@ class _Codec:
     def __init__(self, dali: ModuleType, device: torch.device, threads: int, group: int) -> None:
         self._dali, self._device, self._threads, self._group = dali, device, threads, group
         self._pipeline: Any = None
-        self._turn = threading.Lock()
         self._build()
 
     def decode(self, files: list[NDArray[np.uint8]], headers: list[JpegInfo], out: Tensor) -> list[bool]:
-        with self._turn:
-            return self._decode(files, headers, out)
-
-    def _decode(self, files: list[NDArray[np.uint8]], headers: list[JpegInfo], out: Tensor) -> list[bool]:
         if self._run(files, headers, out):
             return [True] * len(files)
         # DALI fails as a whole and is slow to start again, so the host finds the damaged files.

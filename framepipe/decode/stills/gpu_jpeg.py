@@ -1,5 +1,6 @@
 """What the GPU JPEG decoders share: judging headers, and laying frames out."""
 
+import threading
 from abc import abstractmethod
 from collections.abc import Container, Iterator
 from itertools import compress, groupby
@@ -29,7 +30,7 @@ _MOST_SPARE_BYTES = 1 << 28
 
 
 class Codec(Protocol):
-    """One instance of a library's decoder. Several threads call it, and take turns where they must."""
+    """One instance of a library's decoder, used by one thread at a time."""
 
     planar: bool
     """Whether it writes `[3,H,W]` or `[H,W,3]`."""
@@ -61,7 +62,7 @@ class GpuJpeg(Decoder):
             )
         self._device, self._threads = device, min(threads, _MOST_THREADS)
         self._key = (self.name, device, self._threads)
-        self._most_bytes, self._closed = 0, False
+        self._turn, self._most_bytes, self._closed = threading.Lock(), 0, False
         with torch.cuda.device(device):
             spare = _spare.pop(self._key, None)
             self._codec = self._open() if spare is None else spare
@@ -114,9 +115,10 @@ class GpuJpeg(Decoder):
     ) -> tuple[Tensor, list[bool]]:
         size = sum(3 * header.width * header.height for header in headers)
         out = device_empty((size,), torch.uint8, self._device)
-        self._most_bytes = max(self._most_bytes, size)
         try:
-            return out, self._codec.decode(files, headers, out)
+            with self._turn:
+                self._most_bytes = max(self._most_bytes, size)
+                return out, self._codec.decode(files, headers, out)
         finally:
             wait(self._device)  # torch does not know that the library is using the files' buffer
 

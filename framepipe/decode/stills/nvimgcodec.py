@@ -7,8 +7,6 @@ has to wait for the consumer to give it back.
 import ctypes
 import functools
 import importlib.util
-import itertools
-import threading
 from ctypes import byref, c_size_t, c_uint32, c_void_p
 from pathlib import Path
 from typing import Any, ClassVar
@@ -113,49 +111,41 @@ class _Codec:
                 library.instance, byref(self._decoder), byref(params), _OPTIONS
             )
         )
-        self._turn = threading.Lock()
-        self._idle: list[list[tuple[c_void_p, c_void_p]]] = []
-        """For each thread, a source and a target for each file. Making one on a used handle reuses it."""
+        # Creating an object on a handle that already has one reuses it.
+        self._sources: list[c_void_p] = []
+        self._targets: list[c_void_p] = []
 
     def decode(self, files: list[NDArray[np.uint8]], headers: list[JpegInfo], out: Tensor) -> list[bool]:
         quick, instance = self._library.quick, self._library.instance
-        try:
-            handles = self._idle.pop()
-        except IndexError:
-            handles = []
-        handles += [(c_void_p(), c_void_p()) for _ in range(len(files) - len(handles))]
+        while len(self._sources) < len(files):
+            self._sources.append(c_void_p())
+            self._targets.append(c_void_p())
         address, stream = out.data_ptr(), torch.cuda.current_stream(self._device).cuda_stream
         layout = functools.cache(functools.partial(_planar_rgb, stream))
-        parsed = {}
-        try:
-            for row, (file, header, (source, target)) in enumerate(
-                zip(files, headers, handles, strict=False)
+        parsed = []
+        for row, (file, header) in enumerate(zip(files, headers, strict=True)):
+            info = layout(header.width, header.height)
+            info.buffer, address = address, address + 3 * header.width * header.height
+            _check(quick.nvimgcodecImageCreate(instance, byref(self._targets[row]), byref(info)))
+            start, size = byref(ctypes.c_char.from_buffer(file.data)), c_size_t(len(file))
+            if not quick.nvimgcodecCodeStreamCreateFromHostMem(
+                instance, byref(self._sources[row]), start, size, None
             ):
-                info = layout(header.width, header.height)
-                info.buffer, address = address, address + 3 * header.width * header.height
-                _check(quick.nvimgcodecImageCreate(instance, byref(target), byref(info)))
-                start, size = byref(ctypes.c_char.from_buffer(file.data)), c_size_t(len(file))
-                if not quick.nvimgcodecCodeStreamCreateFromHostMem(
-                    instance, byref(source), start, size, None
-                ):
-                    parsed[row] = source, target
-            with self._turn:
-                statuses = dict(zip(parsed, self._run([*parsed.values()]) if parsed else (), strict=True))
-        finally:
-            self._idle.append(handles)
+                parsed.append(row)
+        statuses = dict(zip(parsed, self._run(parsed) if parsed else (), strict=True))
         return [statuses.get(row) == api.SUCCESS for row in range(len(files))]
 
     def close(self) -> None:
         self._library.slow.nvimgcodecDecoderDestroy(self._decoder)
-        for source, target in itertools.chain(*self._idle):
-            if source:
-                self._library.quick.nvimgcodecCodeStreamDestroy(source)
-            if target:
-                self._library.quick.nvimgcodecImageDestroy(target)
+        for source in filter(None, self._sources):
+            self._library.quick.nvimgcodecCodeStreamDestroy(source)
+        for target in filter(None, self._targets):
+            self._library.quick.nvimgcodecImageDestroy(target)
 
-    def _run(self, handles: list[tuple[c_void_p, c_void_p]]) -> list[int]:
-        quick, slow, count = self._library.quick, self._library.slow, len(handles)
-        sources, targets = ((c_void_p * count)(*each) for each in zip(*handles, strict=True))
+    def _run(self, rows: list[int]) -> list[int]:
+        quick, slow, count = self._library.quick, self._library.slow, len(rows)
+        sources = (c_void_p * count)(*(self._sources[row] for row in rows))
+        targets = (c_void_p * count)(*(self._targets[row] for row in rows))
         params, future, statuses = api.DecodeParams(), c_void_p(), (c_uint32 * count)()
         _check(
             slow.nvimgcodecDecoderDecode(self._decoder, sources, targets, count, byref(params), byref(future))
