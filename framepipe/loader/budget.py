@@ -55,15 +55,19 @@ class MemoryBudget:
         self._stopped = False
 
     def allot(
-        self, input: Input, decoder: Decoder, video: VideoIndex | None, least: int, run: int
+        self, input: Input, decoder: Decoder, video: VideoIndex | None, least: int, run: int, in_order: bool
     ) -> Allowance:
         """Renew an input's share, for frames like its last ones.
 
         It should get `least` frames ahead, and each lane works on a `run` of frames that no other can take.
+        Frames that are read `in_order` get more lanes only as the consumer waits for them.
         """
         own, capacity = self._accounts[input], decoder.capacity(video)
         own.decoder = decoder.name
         lanes, cost = capacity.for_frames(input.frame_bytes, input.file_bytes)
+        if capacity.lane_bytes and in_order:
+            # Such a lane is slow to open and to close, and behind a model two are enough.
+            lanes = min(lanes, 2 << min(input.stalls, lanes))
         # A large file is slow to decode, so its frame holds memory for longer.
         weight = input.frame_bytes + input.file_bytes or 1
         weights = {

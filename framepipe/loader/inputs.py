@@ -34,6 +34,8 @@ class Input:
     """The decoded size of the largest of the frames last seen, which is the guess for the next."""
     file_bytes: int = 0
     """About the mean size of their files."""
+    stalls: int = 0
+    """How often a loop has waited for its frames, after the first batch."""
     sets: "dict[str, Input]" = field(default_factory=dict)
     """In a mix, by name: each set's part of the source, which is read by that set's own keys."""
     set_first: list[int] = field(default_factory=list)

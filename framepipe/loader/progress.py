@@ -90,6 +90,7 @@ class Progress:
     def take(self, start: int, stop: int, frames: BatchFrames, errors: dict[int, DecodeError]) -> None:
         """Wait for a batch's frames, and add them to `frames`. A sample's first error goes in `errors`."""
         if stop > self._ready:
+            self._input.stalls += start > 0
             self._wait(stop)
         while self._spans[0].stop <= start:
             with self._changed:

@@ -161,7 +161,8 @@ class SourceReader:
         return read.slots.stop
 
     def _allot(self, decoder: Decoder, video: VideoIndex | None) -> Allowance:
-        return self._budget.allot(self._input, decoder, video, self._least_ahead, _keyframe_interval(video))
+        run, in_order = _keyframe_interval(video), not (self._lone or self._resources.config.shuffle)
+        return self._budget.allot(self._input, decoder, video, self._least_ahead, run, in_order)
 
     def _read_slots(self, span: Span, slots: range, limit: int) -> _Read:
         """As many of these as have their files within `limit` bytes."""
