@@ -25,7 +25,7 @@ from framepipe.errors import DecodeError, DeviceError
 
 # Grey; CMYK; and YCbCr as 4:4:4, 4:4:0, 4:2:2, 4:2:0 and 4:1:1.
 _SAMPLINGS = {(0x11,), (0x22,), (0x11,) * 4, *((luma, 0x11, 0x11) for luma in (0x11, 0x12, 0x21, 0x22, 0x41))}
-_MOST_THREADS = 8  # for Huffman decoding, on GPUs without JPEG engines
+_MOST_THREADS = 16  # for Huffman decoding, on GPUs without JPEG engines
 _MOST_SPARE_BYTES = 1 << 28
 
 
