@@ -61,7 +61,7 @@ def field_of(batch: Batch, field: str) -> Tensor:
             f"{field!r} is {found}, so it cannot be written.",
             f"It must be a tensor with a row for each of the batch's {len(batch.file)} samples.",
         )
-    return values.detach()
+    return values.detach() if values.requires_grad else values
 
 
 def frames_of(batch: Batch, field: str, channels: tuple[int, ...], suffix: str) -> Tensor:

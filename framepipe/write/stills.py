@@ -39,10 +39,10 @@ class EncodedOnGpu(Packed):
 
 
 def finish_files(
-    strips: Strips, sums: NDArray[np.int64], ranges: NDArray[np.float64] | None = None
+    strips: Strips, sizes: NDArray[np.int64], ranges: NDArray[np.float64] | None = None
 ) -> list[NDArray[np.uint8]]:
     """Bring files to the host, and fill in the range of each that has left room for one."""
-    files = strips.files(sums)
+    files = strips.files(sizes)
     for file, ends in zip(files, () if ranges is None else ranges.tolist(), strict=False):
         note = range_note(ends)
         file[NOTES_AT : NOTES_AT + len(note)] = np.frombuffer(note, np.uint8)
@@ -78,7 +78,7 @@ class Png(Still):
             pixels, checks = pack_codes(frames, unit) if deep else pack_picture(frames)
         if kernels := kernels_for(png.SOURCE, pixels.device):
             strips = png.encode(kernels, pixels, png_header(pixels.shape[1:], pixels.itemsize, notes))
-            return EncodedOnGpu((strips.sum_sizes(), *ranges), checks, strips=strips)
+            return EncodedOnGpu((strips.sizes, *ranges), checks, strips=strips)
         return Packed((pixels, *ranges), checks)
 
     def encode(self, frame: PackedSample) -> bytes:
@@ -99,7 +99,7 @@ class Jpeg(Still):
         pixels, checks = pack_picture(frames)
         if kernels := kernels_for(jpeg.SOURCE, pixels.device):
             strips = jpeg.encode(kernels, pixels, self._quality)
-            return EncodedOnGpu((strips.sum_sizes(),), checks, strips=strips)
+            return EncodedOnGpu((strips.sizes,), checks, strips=strips)
         return Packed((torch.stack(pixels.unbind(1)[::-1], dim=-1),), checks)  # OpenCV takes BGR
 
     def encode(self, frame: PackedSample) -> bytes:

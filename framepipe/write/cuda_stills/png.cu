@@ -12,6 +12,11 @@ struct Adler {
   u32 low, high;
 };
 
+// It lies at the end of the strip's slot.
+__device__ inline Adler& adler_of(u32* slots, i64 slot_words, i64 slot) {
+  return ((Adler*)(slots + (slot + 1) * slot_words))[-1];
+}
+
 // Byte `at` of a row, after the one that names the filter. Samples are big-endian in the file.
 __device__ inline u8 filtered(const Pictures& pictures, const u8* row, bool is_top, u32 at, u32 is_deep) {
   const u32 sample = at >> is_deep;
@@ -59,7 +64,7 @@ __device__ inline void append_crc(u32* chunk, u32 end, u32 (*skip)[256]) {
 
 // A block for each slot but a file's last.
 extern "C" __global__ void __launch_bounds__(THREADS, 3)
-encode(PICTURES_PARAMETERS, u32* slots, i64 slot_words, i64 strips, i64* sizes, i64 sample_bytes, Adler* adlers) {
+encode(PICTURES_PARAMETERS, u32* slots, i64 slot_words, i64 strips, i64* sizes, i64 sample_bytes) {
   __shared__ union {
     DeflateMemory deflate;
     u32 crc_skip[4][256];
@@ -74,17 +79,21 @@ encode(PICTURES_PARAMETERS, u32* slots, i64 slot_words, i64 strips, i64* sizes, 
   const u32 end = deflate(memory.deflate, size, left == size, chunk, strip ? 8 : 10);
   __syncthreads();
   if (threadIdx.x == 0) {
-    chunk[0] = swap_bytes(end - 8), chunk[1] = IDAT, sizes[slot] = end + 4, adlers[slot] = adler;
+    chunk[0] = swap_bytes(end - 8), chunk[1] = IDAT, sizes[slot] = end + 4;
+    adler_of(slots, slot_words, slot) = adler;
     if (strip == 0) ((u8*)chunk)[8] = 0x78, ((u8*)chunk)[9] = 0x01;  // zlib's header
   }
   append_crc(chunk, end, memory.crc_skip);
 }
 
 // A warp for each file, whose filtered rows have `size` bytes.
-extern "C" __global__ void finish(u32* slots, i64 slot_words, i64 strips, i64* sizes, i64 size, const Adler* adlers) {
+extern "C" __global__ void finish(u32* slots, i64 slot_words, i64 strips, i64* sizes, i64 size) {
   const i64 last = (blockIdx.x + 1) * strips - 1;
   u64 low = 0, high = 0;
-  for (i64 slot = blockIdx.x * strips + lane(); slot < last; slot += 32) low += adlers[slot].low, high += adlers[slot].high;
+  for (i64 slot = blockIdx.x * strips + lane(); slot < last; slot += 32) {
+    const Adler part = adler_of(slots, slot_words, slot);
+    low += part.low, high += part.high;
+  }
   low = 1 + warp_running_sum(low % ADLER_BASE), high = size + warp_running_sum(high % ADLER_BASE);
   if (lane() < 31) return;
   const u32 adler = swap_bytes(high % ADLER_BASE << 16 | low % ADLER_BASE);

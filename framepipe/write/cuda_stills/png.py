@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from framepipe.device.kernels import Kernels
@@ -11,6 +10,7 @@ from framepipe.write.cuda_stills.strips import Strips, pictures
 SOURCE = Path(__file__).with_suffix(".cu")
 _THREADS, _STRIP_BYTES = 512, 1 << 15
 _AROUND_STRIP = 32  # bytes: the chunk's fields, zlib's header and a stored block's; or a file's end
+_ADLER_BYTES = 8
 
 
 def encode(kernels: Kernels, pixels: Tensor, header: bytes) -> Strips:
@@ -18,10 +18,9 @@ def encode(kernels: Kernels, pixels: Tensor, header: bytes) -> Strips:
     count, channels, height, width = pixels.shape
     size = height * (1 + width * channels * pixels.itemsize)
     filled = -(-size // _STRIP_BYTES)
-    strips = Strips(kernels, pixels, header, filled + 1, min(size, _STRIP_BYTES) + _AROUND_STRIP)
-    adlers = pixels.new_empty((count, filled + 1), dtype=torch.int64)
-    kernels.launch(
-        "encode", count * filled, _THREADS, *pictures(pixels), *strips.arguments, pixels.itemsize, adlers
+    strips = Strips(
+        kernels, pixels, header, filled + 1, min(size, _STRIP_BYTES) + _AROUND_STRIP + _ADLER_BYTES
     )
-    kernels.launch("finish", count, 32, *strips.arguments, size, adlers)
+    kernels.launch("encode", count * filled, _THREADS, *pictures(pixels), *strips.arguments, pixels.itemsize)
+    kernels.launch("finish", count, 32, *strips.arguments, size)
     return strips

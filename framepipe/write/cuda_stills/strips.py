@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from framepipe.device.kernels import Kernels
-from framepipe.device.transfer import device_empty, download, side_stream
+from framepipe.device.transfer import copy_bytes, device_empty, host_bytes, side_stream
 
 _JOIN_THREADS = 256
 
@@ -17,25 +17,25 @@ class Strips:
     def __init__(self, kernels: Kernels, pixels: Tensor, header: bytes, strips: int, slot_bytes: int) -> None:
         self._kernels, self._header, self._strips = kernels, np.frombuffer(header, np.uint8), strips
         self._slots = pixels.new_empty((len(pixels) * strips, -(-slot_bytes // 4)), dtype=torch.int32)
-        self._ends = pixels.new_empty((len(pixels) * strips,), dtype=torch.int64)
-        self.arguments = (self._slots, self._slots.shape[1], strips, self._ends)
+        self.sizes = pixels.new_empty((len(pixels), strips), dtype=torch.int64)
+        self.arguments = (self._slots, self._slots.shape[1], strips, self.sizes)
         """For the kernels that fill the slots and note their sizes."""
 
-    def sum_sizes(self) -> Tensor:
-        """Once those kernels are queued. Gives the running sum of the files' sizes, without their headers."""
-        return self._ends.cumsum_(0)[self._strips - 1 :: self._strips]
-
-    def files(self, sums: NDArray[np.int64]) -> list[NDArray[np.uint8]]:
-        """Bring the files to the host, given the result of `sum_sizes`, and free the GPU's memory."""
+    def files(self, sizes: NDArray[np.int64]) -> list[NDArray[np.uint8]]:
+        """Bring the files to the host, and free the GPU's memory. A copy of `sizes` is used up for that."""
         header, device = self._header, self._slots.device
-        ends = [end + count * len(header) for count, end in enumerate(sums.tolist(), 1)]
+        sums = np.cumsum(sizes, out=sizes.reshape(-1))
+        totals = sums[self._strips - 1 :: self._strips].tolist()
+        ends = [end + count * len(header) for count, end in enumerate(totals, 1)]
+        on_host = host_bytes(ends[-1], device)
         with side_stream(device):
             joined = device_empty((ends[-1],), torch.uint8, device)
+            copy_bytes(self.sizes.data_ptr(), sums.ctypes.data, sums.nbytes, device)
             self._kernels.launch(
                 "join", len(self._slots), _JOIN_THREADS, *self.arguments, len(header), joined
             )
-            on_host = download(joined).numpy()
-        del self._slots, self._ends, self.arguments
+            copy_bytes(on_host.ctypes.data, joined.data_ptr(), len(on_host), device)
+        del self._slots, self.sizes, self.arguments
         files = [on_host[start:end] for start, end in zip([0, *ends], ends, strict=False)]
         for file in files:
             file[: len(header)] = header

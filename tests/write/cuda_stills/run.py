@@ -39,7 +39,7 @@ def as_jpeg(pixels, quality, sanitize=False):
 
 
 def _files(strips):
-    return [file.tobytes() for file in strips.files(strips.sum_sizes().cpu().numpy())]
+    return [file.tobytes() for file in strips.files(strips.sizes.to("cpu", copy=True).numpy())]
 
 
 def swap_red_and_blue(picture):
