@@ -13,7 +13,6 @@ NOISE = 0.05  # how far "the same" may differ between two processes
 FLAT_MB = 20
 DALI_MB, DEFAULT_MB = 1000, 4000
 GROWING_MB = 2 * GROWING_LIMIT_MB  # the limit, and as much again for the batches that the loop holds
-EITHER = "stereo"  # the case that needs only one of its targets
 
 
 class Results:
@@ -188,8 +187,9 @@ TARGETS = [
     Target("to_stereo_png", "rate", lambda r: r.rate("to_stereo_png"), " a second", 700),
     _speed("cpu_to_png", 1.5, "a DataLoader and OpenCV"),
     _file_size("cpu_to_png"),
-    _speed("stereo", 5, "a DataLoader and PyAV"),
+    _speed("stereo", None, "a DataLoader and PyAV"),
     _share("stereo", "the rate of the encoder alone", lambda r: r.rate("stereo", "ceiling"), 90),
+    _under("stereo", "peak of host memory", "host_mb", 3000, "MB"),
     _share("depth_model", "the model's own rate", lambda r: r.figure("depth_model", "model_alone_rate"), 85),
     _under("many_epochs", "growth of host memory", "host_growth_mb", FLAT_MB, "MB"),
     _under("many_epochs", "growth of device memory", "device_growth_mb", FLAT_MB, "MB"),
@@ -198,11 +198,7 @@ TARGETS = [
 
 def judge(cases: Cases) -> list[dict[str, Any]]:
     """A row for each target of the cases that ran."""
-    rows = [_judge(target, Results(cases)) for target in TARGETS if target.case in cases]
-    either = {row["verdict"]: row for row in rows if row["case"] == EITHER}
-    if either.keys() == {"met", "missed"}:
-        either["missed"]["verdict"] = "missed; either will do"
-    return rows
+    return [_judge(target, Results(cases)) for target in TARGETS if target.case in cases]
 
 
 def _judge(target: Target, results: Results) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from benchmarks.trial import Result, Trial
 from framepipe.process import EstimateDepth
 from framepipe.run import run
 
-FRAMES = 640
+FRAMES = 2048
 MODEL_BATCHES = 16
 
 
@@ -26,10 +26,11 @@ def to_stereo_frames(trial: Trial) -> Result:
         save_seeded_model(Path(folder, "model"))
         estimate = EstimateDepth(model=str(Path(folder, "model")), device=trial.device)
         reports: list[Any] = []
+        process = [estimate, {"stereo": {"range": "shot"}}]  # as the stereo command has it
 
         def whole_run(frames: int = FRAMES) -> int:
             output = {"stereo": Path(folder, str(len(reports)), "{name}.png")}
-            keys: dict[str, Any] = {"stop": frames, "process": [estimate, "stereo"], "output": output}
+            keys: dict[str, Any] = {"stop": frames, "process": process, "output": output}
             reports.append(run(open_pipeline(trial, img="rgb.mp4", depth=None, **keys)))
             return int(reports[-1].samples)
 

@@ -36,7 +36,7 @@ from framepipe.run import run
 
 QUALITY = 95
 STEREO_SLACK = 0.001  # the share of values that a last bit of depth may move
-MOST_FRAMES = {"cuda:0": 1024, "cpu": 256}
+MOST_FRAMES = {"cuda:0": 2048, "cpu": 256}
 STAGES = {  # those up to `close` share the loop's thread, and the others add up over threads of their own
     "catalog": "framepipe.loader.pipeline:Pipeline._set_up",
     "start": "framepipe.run.job:start",

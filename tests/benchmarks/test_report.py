@@ -44,14 +44,6 @@ def test_the_ceiling_is_no_peer():
     assert (speed["value"], share["value"]) == (8, 80)
 
 
-def test_the_stereo_video_needs_one_of_its_two_targets():
-    def verdicts(**rates):
-        return [target["verdict"] for target in judge({"stereo": outcomes(**rates)})]
-
-    assert verdicts(framepipe=95, script=50, ceiling=100) == ["missed; either will do", "met"]
-    assert verdicts(framepipe=80, script=50, ceiling=100) == ["missed", "missed"]
-
-
 def test_the_chart_shows_each_rate_and_the_ratio(tmp_path):
     cases = {case: outcomes(framepipe=12345, dataloader=500, dali=1000) for case in chart.PANELS}
     run = {"cases": cases, "hardware": {"gpu": "a GPU", "cores": 16}}
