@@ -27,12 +27,6 @@ def quick(name: str, parameters: int) -> Callable[..., int]:
     return _function(ctypes.PYFUNCTYPE, name, parameters)
 
 
-def address(name: str) -> int:
-    """Of a function that another library is to call."""
-    function: Any = _function(ctypes.CFUNCTYPE, name, 0)
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
 def c_strings(paths: Sequence[str]) -> bytes:
     """The paths as the system takes them, end to end."""
     text = "\0".join(paths) + "\0"

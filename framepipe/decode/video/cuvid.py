@@ -8,10 +8,10 @@ from ctypes import (
     c_int,
     c_longlong,
     c_short,
+    c_size_t,
     c_ubyte,
     c_uint,
     c_ulong,
-    c_ulonglong,
     c_ushort,
     c_void_p,
 )
@@ -29,10 +29,10 @@ SURFACE_FORMATS = {0: 0, 1: 0, 2: 4, 3: 2}
 HAS_TIMESTAMP, END_OF_PICTURE = 2, 8
 PREFER_HARDWARE = 4
 IN_PROGRESS, FAILED, CONCEALED = 1, 8, 9
-INTERLACED = -1
+DEVICE_MEMORY = 2
 _OUT_OF_MEMORY = 2
 
-Callback = ctypes.CFUNCTYPE(c_int, c_void_p, c_longlong)
+Callback = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
 
 
 def _fields(*groups: tuple[type, str]) -> list[tuple[str, type]]:
@@ -62,15 +62,15 @@ class Format(Structure):
     )
 
 
-class Feeding(Structure):
-    """What native/nvdec.c needs to decode and copy pictures, and what it says of a packet."""
+class Picture(Structure):
+    """The start of what the parser says of a picture to decode."""
 
     _fields_ = _fields(
-        (c_void_p, "decode map copy unmap"),
-        (Callback, "release"),
-        (c_void_p, "decoder"),
-        (c_ulonglong, "in_use"),
-        (c_longlong, "shows_all only_references error shown first_shown"),
+        (c_int, "macroblocks_across macroblocks_down surface is_field bottom_field second_field data_bytes"),
+        (c_void_p, "data"),
+        (c_uint, "slices"),
+        (c_void_p, "slice_offsets"),
+        (c_int, "is_reference"),
     )
 
 
@@ -102,8 +102,26 @@ class DecoderSettings(Structure):
     )
 
 
+class MapSettings(Structure):
+    _fields_ = _fields(
+        (c_int, "progressive"), (c_uint * 13, "unused"), (c_void_p, "stream"), (c_uint * 50, "tail")
+    )
+
+
 class Status(Structure):
     _fields_ = _fields((c_int, "status"), (c_uint * 31, "reserved"), (c_void_p * 8, "tail"))
+
+
+class Copy(Structure):
+    """For cuMemcpy2DAsync."""
+
+    _fields_ = _fields(
+        (c_size_t, "source_x source_y"),
+        (c_int, "source_kind"),
+        (c_size_t, "source_host source source_array source_pitch target_x target_y"),
+        (c_int, "target_kind"),
+        (c_size_t, "target_host target target_array target_pitch row_bytes rows"),
+    )
 
 
 class Refused(Exception):
@@ -132,11 +150,6 @@ class Driver:
             ) from None
         self.context = context_of(device)
         self.capabilities = functools.cache(self._ask)
-
-    def feeding(self) -> Feeding:
-        video, copy = self.video, self.context.library.cuMemcpy2DAsync_v2
-        calls = video.cuvidDecodePicture, video.cuvidMapVideoFrame64, copy, video.cuvidUnmapVideoFrame64
-        return Feeding(*(ctypes.cast(each, c_void_p) for each in calls))
 
     def _ask(self, codec: int, chroma: int, bits: int) -> Capabilities:
         answer = Capabilities(codec, chroma, bits - 8)

@@ -124,14 +124,13 @@ class NvdecCursor(Cursor):
             return
         if number == self.first:
             data = memoryview(bytearray(self._headers) + data)
-        in_use = *(surface for _, surface in self._queued), *self._held.values()
-        shown, surface = self._session.feed(data, frame in self._rows or frame >= self.passed, in_use)
-        if self.flagged.item(number) or (not shown and self.shows(number) and self._prefix):
+        surfaces = self._session.feed(data, needed=frame in self._rows or frame >= self.passed)
+        if self.flagged.item(number) or (not surfaces and self.shows(number) and self._prefix):
             self.spoil(number)
-        elif shown > 1 or (not shown and self.shows(number)):
+        elif len(surfaces) > 1 or (not surfaces and self.shows(number)):
             raise Refused("NVDEC did not give one picture for each packet")
-        elif shown and surface >= 0:
-            self._queued.append((number, surface))
+        elif surfaces and surfaces[0] >= 0:
+            self._queued.append((number, surfaces[0]))
 
     def _release(self, surface: int, forget: bool = True) -> None:
         """Finish with a surface, or with all if it is -1."""

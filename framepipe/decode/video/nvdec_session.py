@@ -1,10 +1,9 @@
 """One hardware decoder, fed a packet at a time."""
 
-from collections.abc import Callable, Iterable
-from ctypes import addressof, byref, c_char, c_void_p, cast
+from collections.abc import Callable
+from ctypes import addressof, byref, c_char, c_int, c_uint, c_ulonglong, c_void_p
 from typing import NamedTuple
 
-from framepipe import native
 from framepipe.decode.video import cuvid
 from framepipe.decode.video.cuvid import Refused, check
 
@@ -23,7 +22,7 @@ class Target(NamedTuple):
 class Session:
     """The driver's context must be current for every call.
 
-    `release(surface)` is called before a surface that is in use is decoded into again.
+    `release(surface)` is called before a surface is decoded into again.
     """
 
     def __init__(self, driver: cuvid.Driver) -> None:
@@ -31,56 +30,56 @@ class Session:
         self._parser, self._decoder = c_void_p(), c_void_p()
         self._made_for: tuple[int, ...] = ()
         self._surfaces = 0
+        self._shown: list[int] = []
         self._failure: BaseException | None = None
         self._packet = cuvid.Packet(cuvid.HAS_TIMESTAMP | cuvid.END_OF_PICTURE)
-        self._feeding, self._status = driver.feeding(), cuvid.Status()
+        self._map, self._status = cuvid.MapSettings(progressive=1), cuvid.Status()
+        self._copy = cuvid.Copy(source_kind=cuvid.DEVICE_MEMORY, target_kind=cuvid.DEVICE_MEMORY)
         self.format = cuvid.Format()
 
     def restart(self, codec: str, release: Callable[[int], None]) -> None:
         """Expect a keyframe of any video. The decoder, which is slow to make, stays if the format does."""
         self._close_parser()
         self._release, self._codec = release, codec
-        feeding, settings = self._feeding, cuvid.ParserSettings(cuvid.CODECS[codec], surfaces=1)
-        self._settings, settings.error_threshold, settings.user = settings, 100, addressof(feeding)
-        settings.on_sequence, feeding.release = self._guard(self._sequence), self._guard(self._vacate)
-        settings.on_picture = cast(native.address("on_picture"), cuvid.Callback)
         # H.264 and HEVC show each picture that they decode. The others decode hidden ones, to show later.
-        feeding.shows_all = codec in ("h264", "hevc")
-        if not feeding.shows_all:
-            settings.on_display = cast(native.address("on_display"), cuvid.Callback)
+        self._shows_all = codec in ("h264", "hevc")
+        self._settings = settings = cuvid.ParserSettings(cuvid.CODECS[codec], surfaces=1, error_threshold=100)
+        settings.on_sequence, settings.on_picture = self._guard(self._sequence), self._guard(self._picture)
+        if not self._shows_all:
+            settings.on_display = self._guard(self._display)
         check(
             self._driver.video.cuvidCreateVideoParser(byref(self._parser), byref(settings)),
             "making a parser",
         )
 
-    def feed(self, data: memoryview, needed: bool, in_use: Iterable[int]) -> tuple[int, int]:
-        """Queue a packet's decoding. Gives how many pictures it shows, and the surface of the first.
+    def feed(self, data: memoryview, needed: bool) -> list[int]:
+        """Queue a packet's decoding, and give the surface of each picture that it shows.
 
         A picture that is not `needed`, and that no other is predicted from, is passed over as -1.
         """
-        packet, feeding = self._packet, self._feeding
-        feeding.error = feeding.shown = 0
-        feeding.only_references = not needed and self._codec == "h264"
-        feeding.in_use = sum({1 << surface % 64 for surface in in_use})
+        self._shown, self._needed = [], needed
+        packet = self._packet
         packet.data, packet.size = addressof(c_char.from_buffer(data)), len(data)
         packet.timestamp += 1
         result = self._driver.video.cuvidParseVideoData(self._parser, byref(packet))
         if self._failure is not None:
             failure, self._failure = self._failure, None
             raise failure
-        if feeding.error == cuvid.INTERLACED:
-            raise Refused("the video is interlaced")
-        check(feeding.error or result, "decoding a picture" if feeding.error else "parsing a packet")
-        return feeding.shown, feeding.first_shown
+        check(result, "parsing a packet")
+        return self._shown
 
     def copy(self, surface: int, target: Target | None, frame: int, stream: int) -> None:
         """Wait for a picture, and queue its copy into the target."""
-        address, rows, row_bytes = target or (0, 0, 0)
-        place = address + frame * rows * row_bytes, rows, row_bytes
-        check(
-            native.call("copy_picture", addressof(self._feeding), surface, *place, stream),
-            "copying a picture",
-        )
+        driver, copy, result = self._driver, self._copy, 0
+        address, pitch, self._map.stream = c_ulonglong(), c_uint(), stream
+        arguments = (self._decoder, surface, byref(address), byref(pitch), byref(self._map))
+        check(driver.video.cuvidMapVideoFrame64(*arguments), "reading a picture")
+        if target is not None:
+            copy.source, copy.source_pitch = address.value, pitch.value
+            copy.target = target.address + frame * target.rows * target.row_bytes
+            copy.rows, copy.row_bytes, copy.target_pitch = target.rows, target.row_bytes, target.row_bytes
+            result = driver.context.library.cuMemcpy2DAsync_v2(byref(copy), c_void_p(stream))
+        check(driver.quick.cuvidUnmapVideoFrame64(self._decoder, address) or result, "copying a picture")
 
     def status(self, surface: int) -> int:
         """How decoding into this surface went."""
@@ -98,7 +97,7 @@ class Session:
             try:
                 return 0 if self._failure else handler(address)
             except BaseException as failure:
-                self._failure, self._feeding.error = failure, 1
+                self._failure = failure
                 return 0
 
         return cuvid.Callback(call)
@@ -129,11 +128,25 @@ class Session:
                 self._driver.video.cuvidCreateDecoder(byref(self._decoder), byref(settings)),
                 "making a decoder",
             )
-            self._made_for, self._feeding.decoder = shape, self._decoder
+            self._made_for = shape
         return self._surfaces
 
-    def _vacate(self, surface: int) -> int:
-        self._release(surface)
+    def _picture(self, address: int) -> int:
+        picture = cuvid.Picture.from_address(address)
+        if picture.is_field:
+            raise Refused("the video is interlaced")
+        if not self._needed and not picture.is_reference and self._codec == "h264":
+            self._shown.append(-1)
+            return 1
+        self._release(picture.surface)
+        check(self._driver.video.cuvidDecodePicture(self._decoder, c_void_p(address)), "decoding a picture")
+        if self._shows_all:
+            self._shown.append(picture.surface)
+        return 1
+
+    def _display(self, address: int | None) -> int:
+        if address:
+            self._shown.append(c_int.from_address(address).value)
         return 1
 
     def _close_parser(self) -> None:
@@ -144,7 +157,7 @@ class Session:
     def _close_decoder(self) -> None:
         if self._decoder:
             self._driver.video.cuvidDestroyDecoder(self._decoder)
-        self._decoder, self._made_for, self._feeding.decoder = c_void_p(), (), None
+        self._decoder, self._made_for = c_void_p(), ()
 
 
 def even(size: int) -> int:
