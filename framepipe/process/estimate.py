@@ -65,6 +65,9 @@ class EstimateDepth:
                 "Name a model that was trained for depth.",
             )
         self.network = network.to(self._device).eval()
+        for module in network.modules():
+            if type(module).__name__ == "Dinov2Embeddings":
+                module.interpolate_pos_encoding = _LastPositions(module)
 
     @torch.no_grad()
     def __call__(self, batch: Batch) -> dict[str, Any]:
@@ -133,6 +136,21 @@ class EstimateDepth:
             f"The model '{self.model}' does not say whether it gives metres or relative depth.",
             "Set the option relative of estimate_depth: true if larger values are nearer.",
         )
+
+
+class _LastPositions:
+    """DINOv2 resizes its position embeddings for every batch, which takes a GPU as long as a frame does."""
+
+    def __init__(self, embeddings: Any) -> None:
+        self._embeddings = embeddings
+        self._last: tuple[object, Tensor] | None = None
+
+    def __call__(self, tokens: Tensor, *size: int) -> Tensor:
+        key, last = (size, tokens.dtype, tokens.device), self._last
+        if last is None or last[0] != key or torch.is_grad_enabled():
+            last = key, type(self._embeddings).interpolate_pos_encoding(self._embeddings, tokens, *size)
+        self._last = None if torch.is_grad_enabled() else last  # training changes them
+        return last[1]
 
 
 def _as_displayed(batch: Batch) -> Tensor:

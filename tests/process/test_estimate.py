@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from benchmarks.contenders.depth_model import save_seeded_model
-from framepipe import ConfigError, Pipeline, extras
+from framepipe import Batch, ConfigError, Pipeline, extras
 from framepipe.process import EstimateDepth, Stereo
 from framepipe.process.chain import Chain
 from framepipe.run import run
@@ -50,6 +50,13 @@ def test_depth_is_what_transformers_gives(depth_model, sample_media, device):
     spread = wanted.max() - wanted.min()
     assert spread > 0.1
     assert (result["depth"][:, 0].cpu() - wanted).abs().max() < spread * (0.05 if batch.img.is_cuda else 1e-4)
+
+
+def test_a_frames_depth_does_not_depend_on_the_sizes_before_it(depth_model, sample_media):
+    wide, estimate = frames(sample_media), EstimateDepth(model=str(depth_model), device="cpu")
+    for batch in (wide, wide, Batch(wide.img.mT), wide):
+        fresh = EstimateDepth(model=str(depth_model), device="cpu")
+        assert torch.equal(estimate(batch)["depth"], fresh(batch)["depth"])
 
 
 def test_floats_and_windows_give_the_same_depth(depth_model, sample_media):
