@@ -15,14 +15,16 @@ from framepipe.write.stills import EncodedOnGpu, Still, finish_files
 
 Done = Callable[[dict[int, int]], None]
 """Told the rows whose files have appeared, with each file's size."""
-_MOST_ON_GPU = 3
+_MOST_ON_GPU = 4
 """Batches that are encoded and not yet fetched. More would only fill the GPU's memory."""
+_FETCHERS = 2
+"""One's files cross to the host while the other waits for its batch."""
 
 
 class FileWriter:
     def __init__(self, format: Format, drafts: str, background: Background, threads: int) -> None:
         self._format, self._drafts, self._background, self._threads = format, drafts, background, threads
-        self._fetcher, self._pool = background.pool(1), background.pool(threads)
+        self._fetcher, self._pool = background.pool(_FETCHERS), background.pool(threads)
         self._fetches: deque[Future[None]] = deque()
 
     def write(self, batch: Batch, paths: Mapping[int, str], done: Done = lambda sizes: None) -> None:

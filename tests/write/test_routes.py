@@ -108,11 +108,11 @@ def test_few_encoded_batches_wait_on_the_gpu(tmp_path, monkeypatch):
     monkeypatch.setattr(Strips, "files", lambda *arguments: go_on.wait() and files(*arguments))
     with Writer({"img": tmp_path / "{index}.png"}) as writer:
         for number in range(6):
-            if number == 3:
+            if number == 4:
                 threading.Timer(0.1, go_on.set).start()
             writer.write(Batch(torch.zeros(1, 3, 4, 4)))
             queued.append(go_on.is_set())
-    assert queued == [False] * 3 + [True] * 3 and len(contents(tmp_path)) == 6
+    assert queued == [False] * 4 + [True] * 2 and len(contents(tmp_path)) == 6
 
 
 def test_a_gpu_that_cannot_run_the_kernels_gets_a_warning(monkeypatch):
