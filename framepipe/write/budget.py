@@ -32,7 +32,7 @@ def share(frame_bytes: int, segment_frames: int | None, cores: int, *, hevc: boo
     def fitting(threads: int, room: int) -> int:
         return int(room / frame_bytes / (_X265 if hevc else _X264_FIXED + _X264_A_THREAD * threads))
 
-    threads, fewer = min(max(cores * 3 // 2, 1), _MOST_X264_THREADS), max(cores * 5 // 8, 1)
+    threads, fewer = min(max(cores * 3 // 2, 1), _MOST_X264_THREADS), max(cores // 2, 1)
     if segment_frames and segment_frames <= _SHORT and fitting(threads, budget) < 2 <= fitting(fewer, budget):
         threads = fewer
     return Share(min(max(fitting(threads, max(budget, limit)), 1), MOST_AT_ONCE), threads)

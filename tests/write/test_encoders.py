@@ -18,7 +18,7 @@ STEREO_1080P = 3840 * 1080 * 3 // 2
 @pytest.mark.parametrize(
     ("frame_bytes", "segment_frames", "limit", "right"),
     [
-        (STEREO_1080P, 64, 0, (2, 10)),
+        (STEREO_1080P, 64, 0, (2, 8)),
         (STEREO_1080P, 250, 0, (1, 24)),
         (STEREO_1080P, None, 0, (1, 24)),
         (STEREO_1080P, 250, 4 << 30, (3, 24)),
