@@ -4,6 +4,7 @@ import io
 import threading
 import time
 import weakref
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -11,7 +12,10 @@ import pytest
 import torch
 
 from framepipe import Pipeline
+from framepipe.decode.protocol import Capacity
 from framepipe.loader import task
+from framepipe.loader.budget import MemoryBudget
+from framepipe.loader.inputs import find_inputs
 
 LIMIT, LARGE = 12_000_000, (600, 800)
 
@@ -82,3 +86,14 @@ def test_gpu_memory_stays_within_the_limit_when_frames_grow(tmp_path, suffix):
         two_batches = 2 * batch.img.nbytes
     # torch hands out a block of up to a megabyte more than was asked for.
     assert torch.cuda.max_memory_allocated() - before <= 1.5 * LIMIT + two_batches
+
+
+@pytest.mark.parametrize(("in_order", "lanes"), [(True, [2, 4, 8, 8]), (False, [8] * 4)])
+def test_frames_in_order_get_more_video_decoders_only_as_the_loop_waits(sample_media, in_order, lanes):
+    pipe = Pipeline(img=sample_media / "rgb")
+    [input] = find_inputs(pipe.config, pipe.catalog)
+    decoder = SimpleNamespace(name="video", capacity=lambda _: Capacity(64, 8, lane_bytes=1000))
+    budget, found = MemoryBudget(1 << 30, [input], False), []
+    for input.stalls in (0, 1, 2, 10**9):
+        found.append(budget.allot(input, decoder, None, 2, 60, in_order).lanes)
+    assert found == lanes
