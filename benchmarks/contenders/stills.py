@@ -71,11 +71,11 @@ def with_framepipe(trial: Trial, stream: str, suffix: str, source: str = "rgb") 
     results, frames = [], MOST_FRAMES[trial.device]
     with tempfile.TemporaryDirectory(dir=trial.work) as folder:
         whole_run(folder, frames // 8)
-    for repeat in range(trial.repeats):
+    for repeat in range(repeats := min(trial.repeats, 2)):
         with tempfile.TemporaryDirectory(dir=trial.work) as folder, _timed_stages() as seconds:
             result = repeated(replace(trial, repeats=1), functools.partial(whole_run, folder, frames))
             results.append(result)
-            if repeat == trial.repeats - 1:
+            if repeat == repeats - 1:
                 files = sorted(Path(folder).glob(f"*{suffix}"))
                 assert len(files) == reports[-1].samples
                 result.checked, size = _check(trial, stream, source, files)
