@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from framepipe.batch import Batch
     from framepipe.loader.pipeline import Pipeline
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Batch",
