@@ -25,7 +25,7 @@ def traced(folder: Path | None) -> Iterator[None]:
     assert trace.kineto_results
     kernels, calls, spans = Counter[str](), Counter[str](), []
     for event in trace.kineto_results.events():
-        on_gpu = event.device_type() == torch.autograd.DeviceType.CUDA
+        on_gpu = event.device_type().name == "CUDA"
         (kernels if on_gpu else calls)[event.name()[:_NAME_LETTERS]] += event.duration_ns()
         if on_gpu:
             spans.append((event.start_ns(), event.start_ns() + event.duration_ns()))

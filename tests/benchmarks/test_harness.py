@@ -8,7 +8,7 @@ from dataclasses import replace
 import av
 import pytest
 
-from benchmarks import profiler, timing, usage, workloads
+from benchmarks import gpu_profile, profiler, timing, usage, workloads
 from benchmarks.contenders import mix, stills
 from benchmarks.contenders.pipeline import open_pipeline
 from benchmarks.machine import ROOT
@@ -64,6 +64,13 @@ def test_each_try_has_its_own_keys_and_constants(sample_media, work):
     constant, key, sound = done.stdout.splitlines()
     assert "'NoneType' object is not callable" in constant and "failed: ConfigError" in key
     assert sound.startswith("cpu_png threads=1: 100%") and done.returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("spans", "busy"), [([], 0), ([(5, 9), (0, 2)], 6), ([(0, 10), (2, 3), (8, 12)], 12)]
+)
+def test_kernels_that_overlap_keep_the_gpu_busy_once(spans, busy):
+    assert gpu_profile.covered(spans) == busy
 
 
 def test_a_profile_is_summed_up_by_thread_and_by_our_innermost_line(tmp_path):

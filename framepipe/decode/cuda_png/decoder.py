@@ -27,7 +27,7 @@ class _Capacity(Capacity):
 
     def for_frames(self, frame_bytes: int, file_bytes: int) -> tuple[int, int]:
         # More lanes keep more of the memory at work, but each request costs the host a millisecond.
-        # CUDA has eight queues for all streams, and the consumer's and a writer's must not wait behind a lane.
+        # CUDA has eight queues for all streams: the consumer's and a writer's must not wait behind a lane.
         lanes = _LARGE_FRAME_LANES if frame_bytes > _LARGE_FRAME_BYTES else self.lanes
         return lanes, frame_bytes + scratch_bytes(frame_bytes, file_bytes) + self.frame_scratch
 
