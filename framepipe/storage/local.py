@@ -8,7 +8,6 @@ import select
 import stat
 import sys
 from collections.abc import Iterator, Sequence
-from functools import cache
 from io import BufferedIOBase
 
 import numpy as np
@@ -79,24 +78,22 @@ class LocalStore(Store):
 
 def read_ranges(
     paths: Sequence[str],
-    versions: Sequence[str],
+    stamps: Sequence[int],
     starts: NDArray[np.int64],
     sizes: NDArray[np.int64],
     allocate: Allocate,
     limit: int,
     threads: int,
 ) -> Iterator[Encoded]:
-    """As `read`, for a range of bytes in each file, which must still have that version."""
+    """As `read`, for a range of bytes in each file, which must still have that `stamp`."""
     files = np.zeros((len(paths), _FIELDS), np.int64)
-    files[:, _IS_RANGE], files[:, _START], files[:, _SIZE] = 1, starts, sizes
-    files[:, _STAMP] = list(map(_stamp, versions))
+    files[:, _IS_RANGE], files[:, _START], files[:, _SIZE], files[:, _STAMP] = 1, starts, sizes, stamps
     return _read(paths, files, allocate, limit, threads)
 
 
-@cache
-def _stamp(version: str) -> int:
-    """A version as native/read.c has it."""
-    written, changed = map(int, version.split())
+def stamp(status: Status) -> int:
+    """A file's version as native/read.c has it."""
+    written, changed = map(int, status.version.split())
     return ctypes.c_int64(written if sys.platform == "win32" else written + changed).value
 
 

@@ -81,10 +81,12 @@ class Stores:
         members = np.frombuffer(rows, ROW)
         if members["method"].any():
             return
-        archives = cast(list[Archive], [known[home].store for home in homes])
-        files, versions = [each.path for each in archives], [each.status.version for each in archives]
+        archives = {home: cast(Archive, folder.store) for home, folder in known.items()}
+        file_of = {home: archive.path for home, archive in archives.items()}
+        stamp_of = {home: local.stamp(archive.status) for home, archive in archives.items()}
+        files, stamps = [file_of[home] for home in homes], [stamp_of[home] for home in homes]
         starts, sizes = members["start"], members["size"]
-        for part in local.read_ranges(files, versions, starts, sizes, allocate, limit, threads):
+        for part in local.read_ranges(files, stamps, starts, sizes, allocate, limit, threads):
             if part.errors:  # the archive itself will explain them
                 return
             yield part
