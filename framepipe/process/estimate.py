@@ -144,6 +144,10 @@ class _LastPositions:
     def __init__(self, embeddings: Any) -> None:
         self._embeddings = embeddings
         self._last: tuple[object, Tensor] | None = None
+        embeddings.register_load_state_dict_post_hook(self._forget)
+
+    def _forget(self, *_: object) -> None:
+        self._last = None
 
     def __call__(self, tokens: Tensor, *size: int) -> Tensor:
         key, last = (size, tokens.dtype, tokens.device), self._last

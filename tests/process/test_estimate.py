@@ -59,6 +59,20 @@ def test_a_frames_depth_does_not_depend_on_the_sizes_before_it(depth_model, samp
         assert torch.equal(estimate(batch)["depth"], fresh(batch)["depth"])
 
 
+def test_weights_that_are_loaded_later_all_count(depth_model, sample_media):
+    batch = frames(sample_media)
+    used, unused = (EstimateDepth(model=str(depth_model), device="cpu") for _ in range(2))
+    before = used(batch)["depth"]
+    weights = {
+        name: each + torch.linspace(-1, 1, each.shape[-1]) if "position" in name else each
+        for name, each in used.network.state_dict().items()
+    }
+    for estimate in (used, unused):
+        estimate.network.load_state_dict(weights)
+    assert not torch.equal(unused(batch)["depth"], before)
+    assert torch.equal(used(batch)["depth"], unused(batch)["depth"])
+
+
 def test_floats_and_windows_give_the_same_depth(depth_model, sample_media):
     estimate = EstimateDepth(model=str(depth_model), device="cpu")
     img = {"path": sample_media / "rgb", "dtype": "float16"}
