@@ -22,7 +22,7 @@ _X264_FIXED, _X264_A_THREAD, _X265 = 53, 5.6, 140
 class Share(NamedTuple):
     at_once: int
     threads: int
-    """Of x264. They decide its bytes, so neither `memory_limit` nor the number of workers changes them."""
+    """Of each encoder. They decide its bytes, so no `memory_limit` or number of workers changes them."""
 
 
 def share(frame_bytes: int, segment_frames: int | None, cores: int, *, hevc: bool, limit: int = 0) -> Share:
@@ -33,7 +33,10 @@ def share(frame_bytes: int, segment_frames: int | None, cores: int, *, hevc: boo
         return int(room / frame_bytes / (_X265 if hevc else _X264_FIXED + _X264_A_THREAD * threads))
 
     threads, fewer = min(max(cores * 3 // 2, 1), _MOST_X264_THREADS), max(cores // 2, 1)
-    if segment_frames and segment_frames <= _SHORT and fitting(threads, budget) < 2 <= fitting(fewer, budget):
+    short = segment_frames and segment_frames <= _SHORT
+    if hevc:
+        threads = cores
+    elif short and fitting(threads, budget) < 2 <= fitting(fewer, budget):
         threads = fewer
     return Share(min(max(fitting(threads, max(budget, limit)), 1), MOST_AT_ONCE), threads)
 

@@ -78,7 +78,7 @@ def on_cpu(
             f"The frames are {picture.width}x{picture.height}, too small for '{output.path}'.",
             f"HEVC needs {_LEAST_HEVC} pixels each way. Add a pad transform, or set codec: h264",
         )
-    return Encoder("libx265", options | _x265(colour))
+    return Encoder("libx265", options | _x265(colour, threads))
 
 
 def on_nvenc(output: Output, colour: Colour, gpu: int | None) -> Encoder:
@@ -133,9 +133,11 @@ def _x264(colour: Colour, stereo_mode: str | None) -> dict[str, str]:
     return _parameters("x264-params", {"cpu-independent": "1", **hdr, "frame-packing": packing})
 
 
-def _x265(colour: Colour) -> dict[str, str]:
+def _x265(colour: Colour, threads: int) -> dict[str, str]:
     hdr = {"master-display": colour.mastering, "max-cll": colour.light_level}
-    return _parameters("x265-params", {"log-level": "error", "info": "0", "open-gop": "0", **hdr})
+    # x265's own count of cores knows no container's quota, and under Wine it changes from call to call.
+    fixed = {"log-level": "error", "info": "0", "open-gop": "0", "pools": str(threads)}
+    return _parameters("x265-params", fixed | hdr)
 
 
 def _parameters(option: str, values: dict[str, str | None]) -> dict[str, str]:

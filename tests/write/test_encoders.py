@@ -39,6 +39,21 @@ def test_a_memory_limit_never_changes_the_threads(frame_bytes, segment_frames, c
     assert 1 <= usual.at_once <= limited.at_once <= 3
 
 
+@pytest.mark.parametrize("cores", [1, 5])
+def test_x265_has_a_thread_for_each_usable_core(cores, tmp_path, monkeypatch):
+    parameters, add_encoder = [], video.add_encoder
+
+    def noted(container, encoder, *arguments):
+        parameters.extend(encoder.options["x265-params"].split(":"))
+        return add_encoder(container, encoder, *arguments)
+
+    monkeypatch.setattr(video, "add_encoder", noted)
+    monkeypatch.setattr(video, "usable_cores", lambda: cores)
+    output = {"img": {"path": tmp_path / "out.mp4", "codec": "hevc"}}
+    run(Pipeline(img=film(tmp_path / "in.mp4"), device="cpu", output=output))
+    assert {each for each in parameters if each.startswith("pools")} == {f"pools={cores}"}
+
+
 def test_no_more_encoders_run_than_fit_and_their_number_changes_no_byte(tmp_path, monkeypatch):
     source, lanes, add_encoder = film(tmp_path / "in.mp4"), set(), video.add_encoder
 
