@@ -1,3 +1,4 @@
+import ctypes
 import json
 import os
 import shutil
@@ -5,10 +6,16 @@ import socket
 import subprocess
 import sys
 
+import pytest
 import torch
 
 from tests.test_docs import ROOT, blocks
 from tests.training import train
+
+pytestmark = pytest.mark.skipif(
+    sys.platform == "win32" and hasattr(ctypes.CDLL("ntdll"), "wine_get_version"),
+    reason="under Wine, gloo's all_reduce never returns, with or without framepipe",
+)
 
 
 def torchrun(*arguments, script=train.__file__):
