@@ -162,7 +162,11 @@ class SourceReader:
 
     def _allot(self, decoder: Decoder, video: VideoIndex | None) -> Allowance:
         run, in_order = _keyframe_interval(video), not (self._lone or self._resources.config.shuffle)
-        return self._budget.allot(self._input, decoder, video, self._least_ahead, run, in_order)
+        allowed = self._budget.allot(self._input, decoder, video, self._least_ahead, run, in_order)
+        if video or allowed.group < (batch := self._resources.config.batch_size):
+            return allowed
+        # A task that ended inside a batch would keep all its memory until the next task had ended too.
+        return allowed._replace(group=allowed.group - allowed.group % batch)
 
     def _read_slots(self, span: Span, slots: range, limit: int) -> _Read:
         """As many of these as have their files within `limit` bytes."""
