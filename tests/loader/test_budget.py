@@ -13,6 +13,7 @@ import torch
 
 from framepipe import Pipeline
 from framepipe.decode.protocol import Capacity
+from framepipe.decode.stills.opencv import OpenCv
 from framepipe.loader import task
 from framepipe.loader.budget import MemoryBudget
 from framepipe.loader.inputs import find_inputs
@@ -54,6 +55,21 @@ def peak(monkeypatch):
 
     monkeypatch.setattr(task, "unpack", noting)
     return peak
+
+
+@pytest.mark.parametrize(("batch_size", "group"), [(1, 16), (3, 15), (7, 14), (20, 16)])
+def test_a_task_holds_whole_batches_where_it_can(tmp_path, monkeypatch, batch_size, group):
+    for number in range(120):
+        (tmp_path / f"{number}.png").write_bytes(encoded((8, 8), ".png"))
+    pipe, sizes, start = (
+        Pipeline(img=tmp_path, device="cpu", batch_size=batch_size),
+        [],
+        task.DecodeTask.start,
+    )
+    monkeypatch.setattr(task.DecodeTask, "start", lambda self: (sizes.append(len(self.slots)), start(self)))
+    monkeypatch.setattr(OpenCv, "capacity", lambda *_: Capacity(16, 2))
+    assert sum(len(batch.file) for batch in pipe) == 120
+    assert max(sizes) == group
 
 
 def test_the_sets_of_a_mix_share_one_limit(tmp_path, peak):
