@@ -11,8 +11,6 @@ from benchmarks import chart, tables
 from benchmarks.machine import ROOT
 
 RESULTS = ROOT / "benchmarks" / "results" / "h200.json"
-ALL_CASES = RESULTS.with_name("h200_all_cases.json")
-"""Gives the cases that a run lacks."""
 PAGES = (ROOT / "README.md", ROOT / "docs" / "performance.md")
 CHART = ROOT / "docs" / "speed.svg"
 FIGURES: dict[str, Callable[[tables.Run], str]] = {
@@ -22,7 +20,6 @@ FIGURES: dict[str, Callable[[tables.Run], str]] = {
     "jobs": partial(tables.compared, tables.JOBS),
     "models": tables.models,
     "others": tables.others,
-    "further": lambda run: tables.further(json.loads(ALL_CASES.read_text(encoding="utf-8")), run),
     "machine": tables.machine,
 }
 PLACE = re.compile(r"(<!-- figures: (\w+) -->)(?:(?!<!--).)*(<!-- end -->)", re.DOTALL)

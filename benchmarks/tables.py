@@ -131,16 +131,9 @@ def others(run: Run) -> str:
         (CASES[target["case"]].title, target["what"], _value(target))
         for case, word in OTHERS
         for target in run["targets"]
-        if target["case"] == case and word in target["what"] and case not in run.get("hidden", ())
+        if target["case"] == case and word in target["what"]
     ]
     return _table(["Case", "Figure", "Measured"], "llr", rows)
-
-
-def further(run: Run, shown: Run) -> str:
-    """The cases that `shown` lacks, each beside the peers of its own run."""
-    run = {**run, "hidden": shown["cases"]}
-    source = f"Commit `{run['source']['commit']}`, {run['date']}, on one {run['hardware']['gpu']}."
-    return "\n\n".join([source, compared(READING, run), options(run), models(run), others(run)])
 
 
 def median(run: Run, case: str, who: str = "framepipe") -> float:
@@ -174,7 +167,7 @@ def number(value: float) -> str:
 
 
 def _measured(run: Run, cases: Iterable[str]) -> list[str]:
-    return [case for case in cases if has_rate(run, case) and case not in run.get("hidden", ())]
+    return [case for case in cases if has_rate(run, case)]
 
 
 def _with_spread(outcome: dict[str, Any]) -> str:
