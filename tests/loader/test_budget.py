@@ -61,11 +61,8 @@ def peak(monkeypatch):
 def test_a_task_holds_whole_batches_where_it_can(tmp_path, monkeypatch, batch_size, group):
     for number in range(120):
         (tmp_path / f"{number}.png").write_bytes(encoded((8, 8), ".png"))
-    pipe, sizes, start = (
-        Pipeline(img=tmp_path, device="cpu", batch_size=batch_size),
-        [],
-        task.DecodeTask.start,
-    )
+    pipe = Pipeline(img=tmp_path, device="cpu", batch_size=batch_size)
+    sizes, start = [], task.DecodeTask.start
     monkeypatch.setattr(task.DecodeTask, "start", lambda self: (sizes.append(len(self.slots)), start(self)))
     monkeypatch.setattr(OpenCv, "capacity", lambda *_: Capacity(16, 2))
     assert sum(len(batch.file) for batch in pipe) == 120
