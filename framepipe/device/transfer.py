@@ -29,6 +29,7 @@ if hasattr(os, "register_at_fork"):
 class _ThisThread(threading.local):
     side: tuple[torch.cuda.Stream, list[Tensor]] | None = None
     """Inside `side_stream`: that stream, and what `device_empty` has given out."""
+    adopted: torch.device | None = None
 
 
 _this_thread = _ThisThread()
@@ -155,8 +156,9 @@ def wait(device: torch.device) -> None:
 
 def adopt(device: torch.device) -> None:
     """Make `device` the default of a thread of ours, or it would open a context on GPU 0 as well."""
-    if device.type == "cuda":
+    if device.type == "cuda" and _this_thread.adopted != device:  # the call holds the GIL in the driver
         torch.cuda.set_device(device.index)
+        _this_thread.adopted = device
 
 
 @contextmanager
