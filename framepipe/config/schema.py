@@ -259,6 +259,11 @@ class Config(Data):
         return self.window.length if self.window else self.views.most if self.views else None
 
     @property
+    def fresh_frames(self) -> int:
+        """How many more frames each further sample needs, among many in a row."""
+        return min(self.window.length, self.window.stride) if self.window else self.sample_frames or 1
+
+    @property
     def writes_video(self) -> bool:
         return any(each.suffix in VIDEO_SUFFIXES for each in self.output.values())
 

@@ -1,11 +1,13 @@
 """The one account of a loop's memory."""
 
 import threading
+from bisect import bisect_right
 from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from framepipe.catalog.video.index import VideoIndex
+from framepipe.config.schema import Config
 from framepipe.decode.protocol import Decoder
 from framepipe.device.transfer import Mark
 from framepipe.errors import Error
@@ -47,19 +49,20 @@ class MemoryBudget:
     state. Only the batch that the consumer waits for may go past the limit.
     """
 
-    def __init__(self, limit: int, inputs: list[Input], feeds_encoder: bool) -> None:
-        self._limit, self._feeds_encoder = limit, feeds_encoder
+    def __init__(self, limit: int, inputs: list[Input], config: Config) -> None:
+        self._limit, self._feeds_encoder = limit, config.writes_video
+        self._batch_frames = config.batch_size * config.fresh_frames
         self._accounts = {each: _Account() for each in inputs}
         self._changed = threading.Condition()
         self._needed = 0
         self._stopped = False
 
     def allot(
-        self, input: Input, decoder: Decoder, video: VideoIndex | None, least: int, run: int, in_order: bool
+        self, input: Input, decoder: Decoder, video: VideoIndex | None, least: int, in_order: bool
     ) -> Allowance:
         """Renew an input's share, for frames like its last ones.
 
-        It should get `least` frames ahead, and each lane works on a `run` of frames that no other can take.
+        It should get `least` frames ahead.
         Frames that are read `in_order` get more lanes only as the consumer waits for them.
         """
         own, capacity = self._accounts[input], decoder.capacity(video)
@@ -78,14 +81,18 @@ class MemoryBudget:
         if capacity.lane_bytes:
             lanes = max(min(lanes, room // 2 // capacity.lane_bytes), 1)
         own.lane_bytes = max(own.lane_bytes, lanes * capacity.lane_bytes)
+        at_once = max(capacity.group, _keyframe_interval(video))  # no other lane can take a keyframe's frames
         # Twice what the lanes work on keeps them busy. More would only lie finished, and take memory.
-        busy = min(2 * lanes * max(capacity.group, run) * cost, int(capacity.useful_bytes * share))
+        busy = min(2 * lanes * at_once * cost, int(capacity.useful_bytes * share))
         if self._feeds_encoder:
             busy = min(busy, _BEFORE_AN_ENCODER * cost)
         own.allowance = min(room - own.lane_bytes, max(busy, max(least, lanes + 1) * cost))
         rivals = sum(each for account, each in weights.items() if account.decoder in ("", decoder.name))
         tasks = int(capacity.queued * lanes * weight / rivals) + 1
         group = max(min(capacity.group, own.allowance // (tasks * cost)), 1)
+        if video is None and group > self._batch_frames:
+            # A task that ended inside a batch would keep all its memory until the next task had ended too.
+            group -= group % self._batch_frames
         return Allowance(own.allowance, group, lanes, cost)
 
     def frames_within_half(self, input: Input) -> int:
@@ -139,3 +146,10 @@ class MemoryBudget:
         with self._changed:
             account.held -= size
             self._changed.notify_all()
+
+
+def _keyframe_interval(video: VideoIndex | None) -> int:
+    if video is None:
+        return 0
+    keyframe = video.keyframe_of[len(video) // 2]
+    return int(bisect_right(video.keyframe_of, keyframe) - keyframe)

@@ -22,7 +22,7 @@ class ReadAhead:
     def __init__(self, resources: Resources, schedule: Schedule, plan: Plan, lone: bool) -> None:
         self._resources, self._schedule, self._plan, self._lone = resources, schedule, plan, lone
         self._pool = PriorityPool()
-        self._budget = MemoryBudget(resources.memory_limit(), resources.inputs, resources.config.writes_video)
+        self._budget = MemoryBudget(resources.memory_limit(), resources.inputs, resources.config)
         self._progress = {each: Progress(each, self._budget, resources.device) for each in resources.inputs}
         self._readers: list[threading.Thread] = []
 

@@ -76,7 +76,7 @@ class SourceReader:
 
     def _spans(self, schedule: Schedule, plan: Plan) -> Iterator[Span]:
         config, batch = self._resources.config, 0
-        window, length = config.window, config.sample_frames or 1
+        length, fresh = config.sample_frames or 1, config.fresh_frames
         while batch < len(plan.ends):
             start = int(plan.ends[batch - 1]) if batch else 0
             last = max(int(plan.ends.searchsorted(start + _SPAN_USES // length, "right")), batch + 1)
@@ -92,7 +92,6 @@ class SourceReader:
                 sections = batch_sections(ends, most)
                 self._least_ahead = max(3 * most // 2, 2 * int(ends[0])) * length
             elif plan.pool_size:
-                fresh = min(length, window.stride) if window else length
                 most = max(self._budget.frames_within_half(self._input) // fresh, int(ends[0]))
                 sections = pool_sections(plan.positions[start:stop] // plan.pool_size, most)
                 self._least_ahead = 2 * min(most, plan.pool_size) * fresh
@@ -161,12 +160,8 @@ class SourceReader:
         return read.slots.stop
 
     def _allot(self, decoder: Decoder, video: VideoIndex | None) -> Allowance:
-        run, in_order = _keyframe_interval(video), not (self._lone or self._resources.config.shuffle)
-        allowed = self._budget.allot(self._input, decoder, video, self._least_ahead, run, in_order)
-        if video or allowed.group < (batch := self._resources.config.batch_size):
-            return allowed
-        # A task that ended inside a batch would keep all its memory until the next task had ended too.
-        return allowed._replace(group=allowed.group - allowed.group % batch)
+        in_order = not (self._lone or self._resources.config.shuffle)
+        return self._budget.allot(self._input, decoder, video, self._least_ahead, in_order)
 
     def _read_slots(self, span: Span, slots: range, limit: int) -> _Read:
         """As many of these as have their files within `limit` bytes."""
@@ -255,10 +250,3 @@ class SourceReader:
 
 def _pick(items: Sequence[int], places: Sequence[int]) -> Sequence[int]:
     return items[places.start : places.stop] if isinstance(places, range) else [items[at] for at in places]
-
-
-def _keyframe_interval(video: VideoIndex | None) -> int:
-    if video is None:
-        return 0
-    keyframe = video.keyframe_of[len(video) // 2]
-    return int(bisect_right(video.keyframe_of, keyframe) - keyframe)

@@ -57,15 +57,26 @@ def peak(monkeypatch):
     return peak
 
 
-@pytest.mark.parametrize(("batch_size", "group"), [(1, 16), (3, 15), (7, 14), (20, 16)])
-def test_a_task_holds_whole_batches_where_it_can(tmp_path, monkeypatch, batch_size, group):
+@pytest.mark.parametrize(
+    ("batch_size", "window", "group"),
+    [
+        (1, None, 16),
+        (3, None, 15),
+        (7, None, 14),
+        (20, None, 16),
+        (2, {"length": 3, "stride": 3}, 12),
+        (2, {"length": 5, "stride": 9}, 10),
+        (3, {"length": 4, "stride": 2}, 12),
+    ],
+)
+def test_a_task_holds_whole_batches_where_it_can(tmp_path, monkeypatch, batch_size, window, group):
     for number in range(120):
         (tmp_path / f"{number}.png").write_bytes(encoded((8, 8), ".png"))
-    pipe = Pipeline(img=tmp_path, device="cpu", batch_size=batch_size)
+    pipe = Pipeline(img=tmp_path, device="cpu", batch_size=batch_size, window=window)
     sizes, start = [], task.DecodeTask.start
     monkeypatch.setattr(task.DecodeTask, "start", lambda self: (sizes.append(len(self.slots)), start(self)))
     monkeypatch.setattr(OpenCv, "capacity", lambda *_: Capacity(16, 2))
-    assert sum(len(batch.file) for batch in pipe) == 120
+    assert sum(1 for _ in pipe) == len(pipe)
     assert max(sizes) == group
 
 
@@ -106,7 +117,7 @@ def test_frames_in_order_get_more_video_decoders_only_as_the_loop_waits(sample_m
     pipe = Pipeline(img=sample_media / "rgb")
     [input] = find_inputs(pipe.config, pipe.catalog)
     decoder = SimpleNamespace(name="video", capacity=lambda _: Capacity(64, 8, lane_bytes=1000))
-    budget, found = MemoryBudget(1 << 30, [input], False), []
+    budget, found = MemoryBudget(1 << 30, [input], pipe.config), []
     for input.stalls in (0, 1, 2, 10**9):
-        found.append(budget.allot(input, decoder, None, 2, 60, in_order).lanes)
+        found.append(budget.allot(input, decoder, None, 2, in_order).lanes)
     assert found == lanes
