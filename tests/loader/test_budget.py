@@ -58,25 +58,25 @@ def peak(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("batch_size", "window", "group"),
+    ("batch_size", "window", "samples", "group"),
     [
-        (1, None, 16),
-        (3, None, 15),
-        (7, None, 14),
-        (20, None, 16),
-        (2, {"length": 3, "stride": 3}, 12),
-        (2, {"length": 5, "stride": 9}, 10),
-        (3, {"length": 4, "stride": 2}, 12),
+        (1, None, 120, 16),
+        (3, None, 120, 15),
+        (7, None, 120, 14),
+        (20, None, 120, 16),
+        (2, {"length": 3, "stride": 3}, 40, 12),
+        (2, {"length": 5, "stride": 9}, 13, 10),
+        (3, {"length": 4, "stride": 2}, 59, 12),
     ],
 )
-def test_a_task_holds_whole_batches_where_it_can(tmp_path, monkeypatch, batch_size, window, group):
+def test_a_task_holds_whole_batches_where_it_can(tmp_path, monkeypatch, batch_size, window, samples, group):
     for number in range(120):
         (tmp_path / f"{number}.png").write_bytes(encoded((8, 8), ".png"))
     pipe = Pipeline(img=tmp_path, device="cpu", batch_size=batch_size, window=window)
     sizes, start = [], task.DecodeTask.start
     monkeypatch.setattr(task.DecodeTask, "start", lambda self: (sizes.append(len(self.slots)), start(self)))
     monkeypatch.setattr(OpenCv, "capacity", lambda *_: Capacity(16, 2))
-    assert sum(1 for _ in pipe) == len(pipe)
+    assert sum(len(batch.file) for batch in pipe) == samples
     assert max(sizes) == group
 
 
